@@ -1,0 +1,1 @@
+"""What every command shares: errors, flags, quiet libraries and safe writing."""

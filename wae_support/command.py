@@ -1,0 +1,152 @@
+"""From a command line to frozen settings, and from errors to exit statuses.
+
+A field made by `setting` is a flag; a field that is a dataclass is a group of flags. A tuple of
+strings is a flag that repeats, and a tuple of numbers is written with commas.
+"""
+
+import dataclasses
+import sys
+import textwrap
+import types
+import typing
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from absl import flags
+
+from wae_support.errors import InputError, RunError, unknown
+from wae_support.files import read_text
+from wae_support.settings import flag_name
+
+T = TypeVar("T")
+
+BAD_INPUT, FAULT, INTERRUPTED = 2, 4, 130
+MAX_FLAGFILE_DEPTH = 16
+_DEFINERS = {
+    bool: flags.DEFINE_bool,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    str: flags.DEFINE_string,
+    tuple[str, ...]: flags.DEFINE_multi_string,
+}
+
+
+def run(
+    doc: str | None,
+    kind: type[T],
+    job: Callable[[T], int],
+    argv: Sequence[str] | None = None,
+    parser: Callable[[Sequence[str]], T] | None = None,
+) -> int:
+    """Does `job` with the settings that the command line gives, and returns the exit status."""
+    argv = sys.argv[1:] if argv is None else argv
+    if {"--help", "-h"} & set(argv):
+        print(f"{doc}\n{usage(kind)}")
+        return 0
+    try:
+        return job(parser(argv) if parser else parse(kind, argv))
+    except (InputError, RunError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return BAD_INPUT if isinstance(error, InputError) else FAULT
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return INTERRUPTED
+
+
+def parse(kind: type[T], argv: Sequence[str]) -> T:
+    """Builds settings from arguments, among them any number of --flagfile."""
+    values = flags.FlagValues()
+    for field, hint in _flags(kind):
+        define = _DEFINERS.get(hint, flags.DEFINE_list)
+        define(flag_name(field), None, field.metadata["doc"], flag_values=values)
+    try:
+        rest = values(["", *_expand(argv, 0)])[1:]
+    except flags.UnrecognizedFlagError as error:
+        raise unknown("flag", f"--{error.flagname}", (f"--{name}" for name in values)) from error
+    except flags.Error as error:
+        raise InputError(str(error)) from error
+    if rest:
+        raise InputError(f"unexpected argument {rest[0]!r}; flags are written --name=value")
+    return _build(kind, values)
+
+
+def arguments(settings: Any) -> list[str]:
+    """The arguments that `parse` turns back into these settings."""
+    lines = []
+    for field in dataclasses.fields(settings):
+        value = getattr(settings, field.name)
+        if dataclasses.is_dataclass(value):
+            lines += arguments(value)
+        elif field.metadata:
+            lines += [f"--{flag_name(field)}={text}" for text in _texts(value)]
+    return lines
+
+
+def usage(kind: type) -> str:
+    """Every flag, with its meaning and its default."""
+    entries = [("flagfile", "Read more flags from this file, one a line.")]
+    for field, _ in _flags(kind):
+        doc, choices = field.metadata["doc"], field.metadata["choices"]
+        doc += f" One of: {', '.join(choices)}." if choices else ""
+        doc += "".join(f" [{text}]" for text in _texts(field.default) if text)
+        entries.append((flag_name(field), doc))
+    return "\n".join(
+        f"  --{name}\n" + textwrap.indent(textwrap.fill(doc, 90), " " * 6) for name, doc in entries
+    )
+
+
+def _texts(value: Any) -> list[str]:
+    if value is None or value == ():
+        return []
+    if not isinstance(value, tuple):
+        value = (str(value).lower() if isinstance(value, bool) else str(value),)
+    if isinstance(value[0], str):
+        return [" ".join(text.splitlines()) for text in value]
+    return [",".join(map(str, value))]
+
+
+def _hint(kind: type, field: dataclasses.Field) -> Any:
+    """The type of a field, without its `| None`."""
+    hint = typing.get_type_hints(kind)[field.name]
+    return typing.get_args(hint)[0] if isinstance(hint, types.UnionType) else hint
+
+
+def _flags(kind: type) -> Iterator[tuple[dataclasses.Field, Any]]:
+    for field in dataclasses.fields(kind):
+        hint = _hint(kind, field)
+        if dataclasses.is_dataclass(hint):
+            yield from _flags(hint)
+        elif field.metadata:
+            yield field, hint
+
+
+def _build(kind: Any, values: flags.FlagValues) -> Any:
+    given = {}
+    for field in dataclasses.fields(kind):
+        hint = _hint(kind, field)
+        if dataclasses.is_dataclass(hint):
+            given[field.name] = _build(hint, values)
+        elif field.metadata and (value := values[flag_name(field)].value) is not None:
+            try:
+                listed = isinstance(value, list)
+                given[field.name] = tuple(map(typing.get_args(hint)[0], value)) if listed else value
+            except ValueError as error:
+                raise InputError(f"--{flag_name(field)} takes numbers: {error}") from error
+    return kind(**given)
+
+
+def _expand(argv: Sequence[str], depth: int) -> Iterator[str]:
+    """Reads flagfiles here, because absl takes a byte order mark for part of the first flag."""
+    remaining = iter(argv)
+    for argument in remaining:
+        name, _, path = argument.partition("=")
+        if name not in ("--flagfile", "-flagfile"):
+            yield argument
+            continue
+        path = path or next(remaining, "")
+        if depth == MAX_FLAGFILE_DEPTH:
+            raise InputError(f"{path}: flagfiles nest more than {MAX_FLAGFILE_DEPTH} deep")
+        lines = (line.strip() for line in read_text(Path(path)).splitlines())
+        kept = [line for line in lines if line and not line.startswith(("#", "//"))]
+        yield from _expand(kept, depth + 1)

@@ -1,0 +1,37 @@
+"""Keeps the start-up chatter of TensorFlow and gym off the terminal."""
+
+import contextlib
+import importlib
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+
+
+def import_quietly(*modules: str) -> None:
+    """Imports noisy libraries. A command calls this before it imports code that needs them."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    with _no_standard_error():
+        for module in modules:
+            importlib.import_module(module)
+    for name in ("tensorflow", "absl"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", module=r"(gym|gymnasium|tf_agents|keras|pygame|tensorflow)")
+    warnings.filterwarnings("ignore", message=r".*(WARN:|pkg_resources|with a literal)")
+
+
+@contextlib.contextmanager
+def _no_standard_error() -> Iterator[None]:
+    """Works on the descriptor: TensorFlow's C++ side logs before it reads any setting."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "w") as sink:  # noqa: PTH123
+            os.dup2(sink.fileno(), 2)
+            yield
+    finally:
+        sys.stderr.flush()
+        os.dup2(saved, 2)
+        os.close(saved)
