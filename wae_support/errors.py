@@ -28,4 +28,6 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise InputError(f"{module} is missing: install wae-mdp with its [{extra}] extra") from error
+        raise InputError(
+            f"{module} is missing: install wae-mdp with its [{extra}] extra"
+        ) from error

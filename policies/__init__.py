@@ -1,0 +1,1 @@
+"""Network builders, spaces, loading and saving policies, and the shipped teachers."""

@@ -1,0 +1,45 @@
+"""Saving a TensorFlow function as a TF-Agents policy."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+import tensorflow_probability as tfp
+from tf_agents.policies import policy_saver, tf_policy
+from tf_agents.trajectories import policy_step, time_step
+
+from policies.spaces import ActionLayout, ObservationLayout
+from wae_support.files import atomic
+
+
+class _FunctionPolicy(tf_policy.TFPolicy):
+    def __init__(
+        self,
+        act: Callable[[tf.Tensor], tf.Tensor],
+        observations: ObservationLayout,
+        actions: ActionLayout,
+    ) -> None:
+        super().__init__(time_step.time_step_spec(observations.spec()), actions.spec())
+        self._act = act
+        self._flatten = observations.flatten_tensors
+
+    def _distribution(self, time_step: Any, policy_state: Any) -> policy_step.PolicyStep:
+        action = self._act(self._flatten(time_step.observation))
+        return policy_step.PolicyStep(tfp.distributions.Deterministic(action), policy_state)
+
+
+def save_policy(
+    path: Path,
+    act: Callable[[tf.Tensor], tf.Tensor],
+    observations: ObservationLayout,
+    actions: ActionLayout,
+) -> None:
+    """Writes a SavedModel that takes raw observations in batches of any size.
+
+    `act` maps flat observations [B, D] to actions. It is a callable `tf.Module` that holds its
+    variables, or a function that uses none.
+    """
+    saver = policy_saver.PolicySaver(_FunctionPolicy(act, observations, actions), batch_size=None)
+    with atomic(path) as scratch:
+        saver.save(str(scratch))

@@ -1,0 +1,1 @@
+"""Environments, labels, rollouts, replay and the training of teachers."""

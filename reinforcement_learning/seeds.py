@@ -1,0 +1,32 @@
+"""The seed of every episode of a run, and the random draws that follow from it."""
+
+import enum
+
+import numpy as np
+
+_SEEDS = 2**31
+
+
+class Purpose(enum.IntEnum):
+    """Where each purpose's range of episode numbers starts. The ranges do not overlap."""
+
+    TRAIN = 0
+    SELECT = 2**26
+    FIT = 2**27
+    HELD_OUT = 2**28
+
+
+def episode_seeds(run_seed: int, purpose: Purpose, count: int, first: int = 0) -> np.ndarray:
+    """[count] seeds. Within a run, no two (purpose, number) pairs share one."""
+    offset = int(np.random.default_rng(run_seed).integers(_SEEDS))
+    numbers = (offset + purpose + first + np.arange(count, dtype=np.int64)) % _SEEDS
+    return numbers * 1_327_217_885 % _SEEDS  # odd, so one to one
+
+
+def draws(seeds: np.ndarray, steps: np.ndarray | int) -> np.ndarray:
+    """A uniform number in [0, 1) for each step of each episode, by SplitMix64's mixing."""
+    x = ((np.asarray(seeds, np.int64) << 32) + steps + 2).astype(np.uint64)
+    x *= np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        x = (x ^ (x >> np.uint64(shift))) * np.uint64(factor)
+    return (x >> np.uint64(11)) / 2.0**53

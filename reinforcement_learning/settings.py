@@ -1,0 +1,47 @@
+"""How the user names an environment. Importing this loads no heavy library."""
+
+import dataclasses
+import json
+from collections.abc import Callable
+from typing import Any
+
+from wae_support.errors import InputError
+from wae_support.settings import Checked, setting
+
+MAX_EPISODE_STEPS = 100_000
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvSettings(Checked):
+    env_name: str = setting("", "The id of a gym or gymnasium environment.")
+    env_suite: str = setting(
+        "auto",
+        "Whose registry holds the id; auto looks in gym's first.",
+        choices=("auto", "gym", "gymnasium"),
+    )
+    env_kwargs: str = setting("{}", "Arguments of the environment, as a JSON object.")
+    import_modules: tuple[str, ...] = setting(
+        (), "A module to import first, which registers the environment.", flag="import_module"
+    )
+    max_episode_steps: int | None = setting(
+        None, "The time limit, where not the registered one.", low=1, high=MAX_EPISODE_STEPS
+    )
+    num_envs: int = setting(256, "Most instances of the environment at a time.", low=1, high=65536)
+    # From Python only: makes a gym, gymnasium or TF-Agents environment, in place of the registry.
+    factory: Callable[[], Any] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.kwargs()
+
+    def kwargs(self) -> dict[str, Any]:
+        advice = (
+            f"""--env_kwargs must be a JSON object like '{{"g": 9.8}}', not {self.env_kwargs}"""
+        )
+        try:
+            kwargs = json.loads(self.env_kwargs)
+        except (ValueError, RecursionError) as error:
+            raise InputError(advice) from error
+        if not isinstance(kwargs, dict):
+            raise InputError(advice)
+        return kwargs
