@@ -28,10 +28,11 @@ class Mlp(tf.Module):
             self.biases.append(tf.Variable(np.zeros(outputs, np.float32)))
 
     def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
-        """The inputs, each [B, ·], are joined side by side."""
+        """The inputs, each [B, ·], are joined side by side. Their type sets the precision."""
         x = tf.concat(inputs, axis=-1)
         for layer, (kernel, bias) in enumerate(zip(self.kernels, self.biases, strict=True)):
-            x = (ACTIVATIONS[self._activation](x) if layer else x) @ kernel + bias
+            x = ACTIVATIONS[self._activation](x) if layer else x
+            x = x @ tf.cast(kernel, x.dtype) + tf.cast(bias, x.dtype)
         return x
 
 

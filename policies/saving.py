@@ -22,10 +22,10 @@ class _FunctionPolicy(tf_policy.TFPolicy):
     ) -> None:
         super().__init__(time_step.time_step_spec(observations.spec()), actions.spec())
         self._act = act
-        self._flatten = observations.flatten_tensors
+        self._to_rows = observations.flatten_tensors
 
     def _distribution(self, time_step: Any, policy_state: Any) -> policy_step.PolicyStep:
-        action = self._act(self._flatten(time_step.observation))
+        action = self._act(self._to_rows(time_step.observation))
         return policy_step.PolicyStep(tfp.distributions.Deterministic(action), policy_state)
 
 

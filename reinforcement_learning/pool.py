@@ -24,14 +24,16 @@ class Signal(NamedTuple):
 
     def read(self, info: dict) -> float:
         value = info.get(self.key)
-        return float(value or 0) if self.text is None else float(value == self.text)
+        if self.text is not None:
+            return float(value == self.text)
+        return np.nan if value is None else float(value)
 
 
 class Slots(NamedTuple):
     """What the batch observes."""
 
     values: np.ndarray  # [B, D]
-    signals: np.ndarray  # [B, K] of the step that led here; 0 at the first observation
+    signals: np.ndarray  # [B, K] of the step that led here; NaN where there is none
     seed: np.ndarray  # [B]
     step: np.ndarray  # [B] steps since the episode began
     reset: np.ndarray  # [B] in the ε-reset wrapper's extra state
@@ -112,7 +114,8 @@ class EnvPool(py_environment.PyEnvironment):
 
     def _begin(self, now: TimeStep, chosen: np.ndarray) -> None:
         slots, started, raws = now.observation, [], []
-        now.step_type[chosen], slots.step[chosen], slots.signals[chosen] = StepType.FIRST, 0, 0
+        now.step_type[chosen], slots.step[chosen] = StepType.FIRST, 0
+        slots.signals[chosen] = np.nan
         for i in chosen:
             slots.seed[i] = seed = next(self._seeds, IDLE)
             if seed != IDLE:
@@ -159,7 +162,7 @@ class EnvPool(py_environment.PyEnvironment):
         except (TypeError, ValueError, LookupError) as error:
             raise _fault(slots, chosen[0], "gave an observation outside its space") from error
         finite = np.isfinite(slots.values).all(axis=1) & np.isfinite(now.reward)
-        for i in np.flatnonzero(~finite | np.isnan(slots.signals).any(axis=1)):
+        for i in np.flatnonzero(~finite):
             raise _fault(slots, i, "returned NaN or infinity")
 
 

@@ -60,12 +60,12 @@ class Episodes:
         return np.add.reduceat(self.steps.reward * discount**self.steps.step, self.starts)
 
     def visits(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Every observation [N + E, D], with the reward and the signals of the step to it."""
+        """Every observation [N + E, D], with the reward and the signals that led to it, or NaN."""
         steps, starts = self.steps, self.starts
         return (
             np.insert(steps.next_observation, starts, steps.observation[starts], axis=0),
-            np.insert(steps.reward, starts, 0),
-            np.insert(steps.signals, starts, 0, axis=0),
+            np.insert(steps.reward, starts, np.nan),
+            np.insert(steps.signals, starts, np.nan, axis=0),
         )
 
     @property
