@@ -1,0 +1,1 @@
+"""Training a teacher: networks, agents, the learner and the loop."""

@@ -1,0 +1,117 @@
+"""TF-Agents' Double DQN and SAC, over features and actions in [-1, 1]."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+from tf_agents.agents.dqn import dqn_agent
+from tf_agents.agents.sac import sac_agent
+from tf_agents.specs import BoundedTensorSpec
+from tf_agents.trajectories import time_step
+
+from policies.networks import Mlp, mlp
+from policies.spaces import ActionLayout
+from reinforcement_learning.teaching.networks import Network
+from reinforcement_learning.teaching.settings import TeacherSettings
+
+FINAL_RATE = 0.02  # of the first learning rate
+FIRST_TEMPERATURE = 0.02
+MIN_DEVIATION = 1e-3
+
+
+class Agent(NamedTuple):
+    """Transitions carry their own discount, so each trainer's own is 1."""
+
+    trainer: Any  # a TFAgent
+    body: Mlp  # features -> outputs, which the next two turn into actions
+    best: Callable[[tf.Tensor], tf.Tensor]
+    explore: Callable[[tf.Tensor], tf.Tensor]
+
+
+def dqn(
+    features: int, actions: ActionLayout, settings: TeacherSettings, rng: np.random.Generator
+) -> Agent:
+    def body() -> Mlp:
+        return mlp(features, settings.policy_layers, actions.count, settings.activation, rng)
+
+    observation = tf.TensorSpec([features])
+    q_network = Network(observation, body, tf.identity)
+    trainer = dqn_agent.DdqnAgent(
+        time_step.time_step_spec(observation),
+        actions.spec(),
+        q_network,
+        _optimizer(settings),
+        target_update_tau=settings.target_update_rate,
+        td_errors_loss_fn=tf.math.squared_difference,
+    )
+    greedy = functools.partial(tf.argmax, axis=-1)
+    return Agent(trainer, q_network.body, greedy, greedy)
+
+
+def sac(
+    features: int, actions: ActionLayout, settings: TeacherSettings, rng: np.random.Generator
+) -> Agent:
+    size = math.prod(actions.shape)
+
+    def actor_body() -> Mlp:
+        return mlp(features, settings.policy_layers, 2 * size, settings.activation, rng)
+
+    def critic_body() -> Mlp:
+        return mlp(features + size, settings.critic_layers, 1, settings.activation, rng)
+
+    observation, action = tf.TensorSpec([features]), BoundedTensorSpec([size], tf.float32, -1, 1)
+    actor = Network(observation, actor_body, squashed_normal)
+    trainer = _SeededSac(
+        int(rng.integers(2**31)),
+        time_step.time_step_spec(observation),
+        action,
+        critic_network=Network((observation, action), critic_body, lambda q: q[..., 0]),
+        actor_network=actor,
+        actor_optimizer=_optimizer(settings),
+        critic_optimizer=_optimizer(settings),
+        alpha_optimizer=_optimizer(settings),
+        target_update_tau=settings.target_update_rate,
+        initial_log_alpha=math.log(FIRST_TEMPERATURE),
+        target_entropy=settings.target_entropy * size,
+    )
+    return Agent(
+        trainer,
+        actor.body,
+        best=lambda outputs: tf.tanh(outputs[:, :size]),
+        explore=lambda outputs: trainer.draw(squashed_normal(outputs)),
+    )
+
+
+def squashed_normal(outputs: tf.Tensor) -> Any:
+    """[B, 2A] means and raw deviations -> a distribution over (-1, 1)^A."""
+    mean, raw = tf.split(outputs, 2, axis=-1)
+    normal = tfp.distributions.Normal(mean, 2 * tf.sigmoid(raw) + MIN_DEVIATION)
+    return tfp.distributions.TransformedDistribution(
+        tfp.distributions.Independent(normal, 1), tfp.bijectors.Tanh()
+    )
+
+
+class _SeededSac(sac_agent.SacAgent):
+    """XLA ignores the seeds of stateful random ops, so this draws from a counter of its own."""
+
+    def __init__(self, seed: int, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._seed = tf.Variable([seed, 0], trainable=False)
+
+    def draw(self, distribution: Any) -> tf.Tensor:
+        return distribution.sample(seed=self._seed.assign_add([0, 1]))
+
+    def _actions_and_log_probs(self, time_steps: Any, training: bool = False) -> tuple[Any, Any]:
+        distribution, _ = self._actor_network(time_steps.observation, training=training)
+        actions = self.draw(distribution)
+        return actions, distribution.log_prob(actions)
+
+
+def _optimizer(settings: TeacherSettings) -> Any:
+    updates = math.ceil(settings.max_steps * settings.updates_per_step)
+    rate = tf.keras.optimizers.schedules.CosineDecay(settings.learning_rate, updates, FINAL_RATE)
+    return tf.keras.optimizers.legacy.Adam(rate)

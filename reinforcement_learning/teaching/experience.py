@@ -1,0 +1,67 @@
+"""What a teacher learns from: exploration, and n-step transitions."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from policies.spaces import ActionLayout, Policy
+from reinforcement_learning.rollout import Transitions
+
+HOLDS = np.array([1, 2, 4, 8, 16, 32])  # steps for which a random action may be held
+
+
+class Experience(NamedTuple):
+    """The target of a row is `reward` + `discount` × the value of `next_observation`."""
+
+    observation: np.ndarray  # [N, D]
+    action: np.ndarray  # [N, ...]
+    reward: np.ndarray  # [N]
+    discount: np.ndarray  # [N]
+    next_observation: np.ndarray  # [N, D]
+
+
+def n_step(steps: Transitions, n: int, discount: float) -> Experience:
+    """One row a step, which looks n steps ahead, or as far as `steps` shows of its episode.
+
+    Only termination ends the sum of rewards: a time limit is no part of the state.
+    """
+    steps = steps.take(np.lexsort((steps.step, steps.seed)))
+    goes_on = np.append(steps.seed[1:] == steps.seed[:-1], False)
+    last = np.arange(len(goes_on))
+    reward, weight = steps.reward.astype(np.float32), np.full(len(last), discount, np.float32)
+    for _ in range(n - 1):
+        more = goes_on[last]
+        last = last + more
+        reward[more] += weight[more] * steps.reward[last[more]]
+        weight[more] *= discount
+    weight[steps.terminated[last]] = 0
+    return Experience(steps.observation, steps.action, reward, weight, steps.next_observation[last])
+
+
+class Explorer:
+    """Takes a share ε of actions at random, and holds each for a while.
+
+    Independent random actions cancel out, and never swing a car up a hill. The batch must keep
+    its size and order from call to call.
+    """
+
+    def __init__(self, actions: ActionLayout, slots: int, rng: np.random.Generator) -> None:
+        self._actions, self._rng = actions, rng
+        self._held = np.zeros((slots, *actions.shape), actions.dtype)
+        self._left = np.zeros(slots, int)
+
+    def around(self, policy: Policy, epsilon: float) -> Policy:
+        chance_to_start = epsilon / (epsilon + HOLDS.mean() * (1 - epsilon))
+
+        def act(observations: np.ndarray, draws: np.ndarray) -> np.ndarray:
+            starts = (self._left == 0) & (draws < chance_to_start)
+            if count := int(starts.sum()):
+                self._left[starts] = self._rng.choice(HOLDS, count)
+                self._held[starts] = self._actions.uniform(self._rng.random(count))
+            holding = self._left > 0
+            self._left -= holding
+            chosen = np.array(policy(observations, draws))
+            chosen[holding] = self._held[holding]
+            return chosen
+
+        return act

@@ -1,0 +1,144 @@
+"""Collect, update and evaluate; then keep the best checkpoint."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from policies.spaces import ActionLayout, Policy
+from reinforcement_learning import rollout
+from reinforcement_learning.pool import EnvPool
+from reinforcement_learning.replay import ReplayBuffer
+from reinforcement_learning.seeds import Purpose, episode_seeds
+from reinforcement_learning.teaching import agents
+from reinforcement_learning.teaching.experience import Experience, Explorer, n_step
+from reinforcement_learning.teaching.learner import Learner, as_policy
+from reinforcement_learning.teaching.networks import Actor, Features, to_unit
+from reinforcement_learning.teaching.settings import TeacherSettings
+from wae_support.errors import InputError
+
+ROUND_STEPS = 512  # collected between two calls of the learner
+MAX_WARM_UP_STEPS = 10_000
+MAX_SLOTS = 32
+CHECKPOINTS, FINALISTS = 20, 4
+SCREENING_SHARE = 0.1  # of the validation episodes, played by every checkpoint
+AGENTS = {"dqn": agents.dqn, "sac": agents.sac}
+
+# Told the steps taken so far, and the newest checkpoint's mean return if there is one
+Progress = Callable[[int, float | None], object]
+
+
+class Checkpoint(NamedTuple):
+    """Ordered by score, then by age: of two that score alike, the later is better."""
+
+    score: float
+    steps: int
+    weights: list[np.ndarray]
+
+
+def choose_algorithm(name: str, actions: ActionLayout) -> str:
+    fitting, kind = ("dqn", "Discrete") if actions.discrete else ("sac", "Box")
+    if name not in ("auto", fitting):
+        raise InputError(f"{name} cannot learn {kind} actions; use --algorithm={fitting}")
+    if not np.isfinite([actions.low, actions.high]).all():
+        raise InputError("sac needs an action space with finite bounds")
+    return fitting
+
+
+def train(pool: EnvPool, settings: TeacherSettings, progress: Progress) -> tuple[Actor, np.ndarray]:
+    """The teacher, and its returns on episodes that neither trained nor selected it."""
+    make_agent = AGENTS[choose_algorithm(settings.algorithm, pool.actions)]
+    rng = np.random.default_rng(settings.seed)
+    collector = _Collector(pool, settings, rng)
+    warm_up = collector.collect(
+        lambda _, draws: pool.actions.uniform(draws),
+        min(MAX_WARM_UP_STEPS, settings.max_steps // 10),
+    )
+    features = Features(pool.observations, warm_up.observation)
+    agent = make_agent(features.size, pool.actions, settings, rng)
+    learner = Learner(agent, features, pool.actions, _reward_scale(warm_up, settings.discount))
+    variables = learner.teacher.body.variables
+    explorer = as_policy(learner.explorer, pool.observations.size)
+    teacher = as_policy(learner.teacher, pool.observations.size)
+
+    def returns(purpose: Purpose, count: int) -> np.ndarray:
+        return rollout.play(pool, teacher, episode_seeds(settings.seed, purpose, count)).returns()
+
+    round_steps = math.ceil(min(ROUND_STEPS, settings.max_steps / CHECKPOINTS))
+    batches = (math.ceil(round_steps * settings.updates_per_step), settings.batch_size)
+    screening = math.ceil(settings.validation_episodes * SCREENING_SHARE)
+    checkpoints = []
+    for number in range(1, CHECKPOINTS + 1):
+        if collector.steps >= (goal := settings.max_steps * number / CHECKPOINTS):
+            continue
+        while collector.steps < goal:
+            collector.collect(explorer, round_steps)
+            learner.update(collector.replay.sample(batches, rng))
+            progress(collector.steps, None)
+        score = float(returns(Purpose.SELECT, screening).mean())
+        checkpoints.append(Checkpoint(score, collector.steps, [v.numpy() for v in variables]))
+        progress(collector.steps, score)
+        collector.restart()
+
+    finalists = []
+    for candidate in _finalists(checkpoints):
+        _assign(variables, candidate.weights)
+        score = float(returns(Purpose.SELECT, settings.validation_episodes).mean())
+        finalists.append(candidate._replace(score=score))
+    _assign(variables, max(finalists).weights)
+    return learner.teacher, returns(Purpose.HELD_OUT, settings.test_episodes)
+
+
+class _Collector:
+    """Fills a replay buffer from episodes that run on between calls."""
+
+    def __init__(self, pool: EnvPool, settings: TeacherSettings, rng: np.random.Generator) -> None:
+        self._pool, self._settings, self._rng = pool, settings, rng
+        self._seeds = _training_seeds(settings.seed)
+        self.replay = ReplayBuffer(min(settings.replay_capacity, 2 * settings.max_steps))
+        self.steps = 0
+        self.restart()
+
+    def restart(self) -> None:
+        """After the pool was used to evaluate. Few enough slots that each sees whole episodes."""
+        slots = self._settings.max_steps // (CHECKPOINTS * 2 * self._pool.horizon)
+        self._pool.load(self._seeds, min(max(slots, 1), MAX_SLOTS))
+        self._pool.reset()
+        self._explorer = Explorer(self._pool.actions, self._pool.batch_size, self._rng)
+
+    def collect(self, policy: Policy, count: int) -> rollout.Transitions:
+        settings, actions = self._settings, self._pool.actions
+        final = settings.epsilon_greedy
+        if final is None:
+            final = 0.05 if actions.discrete else 0.0
+        faded = min(self.steps / (settings.exploration * settings.max_steps), 1)
+        exploring = self._explorer.around(policy, 1 - faded * (1 - final))
+        steps = rollout.stream(self._pool, exploring, count)
+        rows: Experience = n_step(steps, settings.n_step, settings.discount)
+        self.replay.add(rows._replace(action=to_unit(rows.action, actions)))
+        self.steps += len(steps.reward)
+        return steps
+
+
+def _training_seeds(seed: int) -> Iterator[int]:
+    for first in itertools.count(step=1024):
+        yield from episode_seeds(seed, Purpose.TRAIN, 1024, first)
+
+
+def _reward_scale(steps: rollout.Transitions, discount: float) -> float:
+    """Brings values to between about 1 and 10, whatever the units of the rewards."""
+    typical = math.sqrt(np.mean(steps.reward**2))
+    return math.sqrt(1 - discount) / typical if typical > 0 else 1.0
+
+
+def _finalists(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
+    """The last one, which is usually the best, and those that screened best."""
+    return [checkpoints[-1], *sorted(checkpoints[:-1], reverse=True)[: FINALISTS - 1]]
+
+
+def _assign(variables: tuple[tf.Variable, ...], values: list[np.ndarray]) -> None:
+    for variable, value in zip(variables, values, strict=True):
+        variable.assign(value)

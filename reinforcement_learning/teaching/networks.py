@@ -1,0 +1,81 @@
+"""The networks that TF-Agents trains, and the teacher that is made from one of them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.networks import network
+
+from policies.networks import Mlp, Standardiser
+from policies.spaces import ActionLayout, ObservationLayout
+
+
+class Network(network.Network):
+    """`head(body(inputs))`. TF-Agents copies a network by calling `make_body` again."""
+
+    def __init__(
+        self,
+        input_spec: Any,
+        make_body: Callable[[], Mlp],
+        head: Callable[[tf.Tensor], Any],
+        name: str = "network",
+    ) -> None:
+        super().__init__(input_spec, state_spec=(), name=name)
+        self.body, self._head = make_body(), head
+
+    def call(
+        self, inputs: Any, step_type: Any = None, network_state: Any = (), training: bool = False
+    ) -> tuple[Any, Any]:
+        return self._head(self.body(*tf.nest.flatten(inputs))), network_state
+
+
+class Features(tf.Module):
+    """Flat observations [B, D] -> [B, F]: standardised as in `data`, or one-hot if Discrete."""
+
+    def __init__(self, observations: ObservationLayout, data: np.ndarray) -> None:
+        super().__init__()
+        self._expand = observations.features
+        expanded = self._expand(tf.constant(data)).numpy()
+        self.size = expanded.shape[1]
+        # A state that the data seldom shows would get a huge scale; ±1 keeps it as it is.
+        expanded[:, _one_hot_columns(observations)] = np.resize([1, -1], (len(data), 1))
+        self._standardiser = Standardiser(self.size)
+        self._standardiser.fit(expanded)
+
+    def __call__(self, observations: tf.Tensor) -> tf.Tensor:
+        return self._standardiser(self._expand(observations))
+
+
+class Actor(tf.Module):
+    """Flat observations [B, D] -> the environment's actions."""
+
+    def __init__(
+        self, features: Features, body: Mlp, choose: Callable[..., tf.Tensor], actions: ActionLayout
+    ) -> None:
+        super().__init__()
+        self.features, self.body, self._choose, self._actions = features, body, choose, actions
+
+    def __call__(self, observations: tf.Tensor) -> tf.Tensor:
+        return from_unit(self._choose(self.body(self.features(observations))), self._actions)
+
+
+def to_unit(action: np.ndarray, actions: ActionLayout) -> np.ndarray:
+    """Box actions [B, ...] -> [B, A] in [-1, 1], as agents see them. Discrete ones stay."""
+    if actions.discrete:
+        return action
+    width = np.where(actions.high > actions.low, actions.high - actions.low, 1)
+    return (2 * (action - actions.low) / width - 1).reshape(len(action), -1).astype(np.float32)
+
+
+def from_unit(unit: tf.Tensor, actions: ActionLayout) -> tf.Tensor:
+    if actions.discrete:
+        return unit
+    share = (tf.reshape(unit, [-1, *actions.shape]) + 1) / 2
+    return (1 - share) * actions.low + share * actions.high
+
+
+def _one_hot_columns(observations: ObservationLayout) -> np.ndarray:
+    leaves = observations.leaves
+    widths = [len(leaf.values or range(leaf.start, leaf.columns.stop)) for leaf in leaves]
+    return np.repeat([leaf.values is not None for leaf in leaves], widths)

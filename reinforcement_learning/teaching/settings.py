@@ -1,0 +1,50 @@
+"""How a teacher is trained. Importing this loads no heavy library."""
+
+import dataclasses
+
+from reinforcement_learning.settings import EnvSettings
+from wae_support.settings import Checked, setting
+
+
+@dataclasses.dataclass(frozen=True)
+class TeacherSettings(Checked):
+    env: EnvSettings = dataclasses.field(default_factory=EnvSettings)
+    save_dir: str = setting("", "The folder to write; teachers/<env_name> when not given.")
+    algorithm: str = setting(
+        "auto",
+        "auto is dqn for Discrete actions and sac for Box ones.",
+        choices=("auto", "dqn", "sac"),
+    )
+    seed: int = setting(1, "Seeds the networks, the exploration and the episodes.", low=0)
+    max_steps: int = setting(200_000, "Environment steps to learn from.", low=100)
+    updates_per_step: float = setting(0.5, "Updates for each of those steps.", low=0.01, high=32)
+    batch_size: int = setting(128, "Transitions in an update.", low=1, high=4096)
+    replay_capacity: int = setting(1_000_000, "Most transitions kept.", low=1)
+    policy_layers: tuple[int, ...] = setting(
+        (64, 64), "Hidden widths of the Q-network or the actor.", low=1, high=4096
+    )
+    critic_layers: tuple[int, ...] = setting(
+        (64, 64), "Hidden widths of SAC's critics.", low=1, high=4096
+    )
+    activation: str = setting("silu", "Of every hidden layer.", choices=("relu", "silu", "tanh"))
+    learning_rate: float = setting(
+        2e-3, "Adam's first rate, which falls along a cosine.", low=1e-8, high=1
+    )
+    discount: float = setting(0.99, "Of future rewards.", low=0, high=0.9999)
+    n_step: int = setting(3, "Rewards summed before a target bootstraps.", low=1, high=100)
+    target_update_rate: float = setting(
+        0.01, "Share of the way that target networks move at each update.", low=1e-6, high=1
+    )
+    exploration: float = setting(
+        0.2, "Share of the training over which random actions fade out.", low=0.001, high=1
+    )
+    epsilon_greedy: float | None = setting(
+        None, "Share of random actions after that: 0.05 for dqn, 0 for sac.", low=0, high=1
+    )
+    target_entropy: float = setting(-1.0, "SAC's, for each action dimension.", low=-100, high=0.69)
+    validation_episodes: int = setting(
+        100, "Episodes on which the best checkpoints are compared.", low=1, high=100_000
+    )
+    test_episodes: int = setting(
+        100, "Fresh episodes on which the chosen one is measured.", low=2, high=100_000
+    )
