@@ -97,6 +97,11 @@ class ObservationLayout:
         ]
         return tf.concat(parts, axis=1)
 
+    def one_hot_columns(self) -> np.ndarray:
+        """[F] bool, the features that come from Discrete entries."""
+        widths = [len(leaf.values or range(math.prod(leaf.shape))) for leaf in self.leaves]
+        return np.repeat([leaf.values is not None for leaf in self.leaves], widths)
+
     def input_shapes(self) -> dict[str, tuple[int, ...]]:
         """The float32 inputs of a signature that takes observations, in the order of the row."""
         parts = self.structure

@@ -20,11 +20,16 @@ class ReplayBuffer:
         if self._columns is None:  # pages of np.zeros cost nothing until they are written
             empty = (np.zeros((self.capacity, *c.shape[1:]), c.dtype) for c in rows)
             self._columns = type(rows)(*empty)
+        self._added += len(rows[0])
         count = min(len(rows[0]), self.capacity)
-        places = (self._added + np.arange(count)) % self.capacity
+        places = np.arange(self._added - count, self._added) % self.capacity
         for column, new in zip(self._columns, rows, strict=True):
             column[places] = new[len(new) - count :]
-        self._added += count
+
+    def restore(self, rows: Any, added: int) -> None:
+        """Becomes the buffer whose `rows()` these are, after `added` rows in all."""
+        self.add(rows)
+        self._added = added
 
     def rows(self) -> Any:
         """A view of everything held, in the order of storage."""

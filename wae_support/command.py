@@ -83,6 +83,12 @@ def arguments(settings: Any) -> list[str]:
     return lines
 
 
+def changed_arguments(settings: Any) -> list[str]:
+    """Those of `arguments` that are not defaults."""
+    defaults = arguments(type(settings)())
+    return [argument for argument in arguments(settings) if argument not in defaults]
+
+
 def usage(kind: type) -> str:
     """Every flag, with its meaning and its default."""
     entries = [("flagfile", "Read more flags from this file, one a line.")]
