@@ -1,0 +1,1 @@
+"""Finite MDPs: models, properties, sound solvers, statistics and file formats."""

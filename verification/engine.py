@@ -1,0 +1,81 @@
+"""Bellman sweeps in float64. One traced function serves every model and every property."""
+
+import numpy as np
+import tensorflow as tf
+from scipy import sparse
+
+_VECTOR, _NUMBER = tf.TensorSpec([None], tf.float64), tf.TensorSpec([], tf.float64)
+
+
+def sweep(
+    matrix: sparse.csr_array,
+    owners: np.ndarray,
+    gain: np.ndarray,
+    discount: float,
+    values: np.ndarray,
+    steps: int = 1,
+    settled: tuple[np.ndarray, np.ndarray] | None = None,
+    ceiling: float = np.inf,
+) -> tuple[np.ndarray, float]:
+    """Applies v = max(gain + discount * matrix v) `steps` times, or until nothing changes.
+
+    `matrix` is [C, N], `owners` and `gain` are [C], and `values` is [N]. `settled` is a mask [N]
+    and the values that hold there. Sizes are cut to `ceiling`. Returns v, and the largest finite
+    size that it had on the way. A single step may have fewer owners than columns.
+    """
+    entries = np.empty((matrix.nnz, 2), np.int64)
+    entries[:, 0] = np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
+    entries[:, 1] = matrix.indices
+    mask, fixed = settled or (np.zeros(1, bool), np.zeros(1))
+    scalars = np.int64(steps), np.float64(discount), np.float64(ceiling)
+    result, largest = _sweeps(entries, matrix.data, owners, gain, values, mask, fixed, *scalars)
+    return result.numpy(), float(largest)
+
+
+@tf.function(
+    autograph=False,
+    input_signature=[
+        tf.TensorSpec([None, 2], tf.int64),
+        _VECTOR,
+        tf.TensorSpec([None], tf.int32),
+        _VECTOR,
+        _VECTOR,
+        tf.TensorSpec([None], tf.bool),
+        _VECTOR,
+        tf.TensorSpec([], tf.int64),
+        _NUMBER,
+        _NUMBER,
+    ],
+)
+def _sweeps(
+    entries: tf.Tensor,
+    probabilities: tf.Tensor,
+    owners: tf.Tensor,
+    gain: tf.Tensor,
+    start: tf.Tensor,
+    mask: tf.Tensor,
+    fixed: tf.Tensor,
+    steps: tf.Tensor,
+    discount: tf.Tensor,
+    ceiling: tf.Tensor,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    shape = tf.stack([tf.size(gain, tf.int64), tf.size(start, tf.int64)])
+    zero = tf.zeros([], tf.float64)
+
+    def size(values: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_max(tf.where(tf.math.is_finite(values), tf.abs(values), zero))
+
+    def step(left: tf.Tensor, values: tf.Tensor, largest: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        expected = tf.raw_ops.SparseTensorDenseMatMul(
+            a_indices=entries, a_values=probabilities, a_shape=shape, b=values[:, None]
+        )
+        best = tf.math.segment_max(gain + discount * tf.reshape(expected, [-1]), owners)
+        new = tf.where(mask, fixed, tf.maximum(tf.minimum(best, ceiling), -ceiling))
+        same = tf.raw_ops.Equal(x=new, y=values, incompatible_shape_error=False)
+        left = tf.where(tf.reduce_all(same), tf.zeros_like(left), left - 1)
+        return left, tf.ensure_shape(new, [None]), tf.maximum(largest, size(new))
+
+    _, values, largest = tf.while_loop(
+        lambda left, *_: left > 0, step, (steps, start, size(start)), parallel_iterations=1
+    )
+    return values, largest

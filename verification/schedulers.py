@@ -1,0 +1,66 @@
+"""Schedulers that attain an optimum."""
+
+import dataclasses
+
+import numpy as np
+
+from verification.plan import Plan
+
+
+@dataclasses.dataclass(frozen=True)
+class Scheduler:
+    """From step steps[k] on, state s takes choices[k, s]. A memoryless one has a single row.
+
+    A choice is counted within its state: on a run it is the latent action.
+    """
+
+    steps: np.ndarray  # int [K], rising from 0
+    choices: np.ndarray  # unsigned [K, S]
+
+    def at(self, step: int) -> np.ndarray:
+        """[S], each state's choice at this step."""
+        return self.choices[np.searchsorted(self.steps, step, side="right") - 1]
+
+
+def best_rows(worth: np.ndarray, starts: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """int [S], the first of each state's rows that has the highest `worth` [C]."""
+    if len(worth) == len(starts) - 1:
+        return starts[:-1]
+    best = np.full(len(starts) - 1, -np.inf)
+    np.maximum.at(best, owners, worth)
+    winners = np.flatnonzero(worth == best[owners])[::-1]
+    rows = starts[:-1].copy()
+    rows[owners[winners]] = winners
+    return rows
+
+
+def schedule(plan: Plan, final: np.ndarray, endless: np.ndarray | None) -> Scheduler:
+    """Greedy through the stages, then the rows `endless` [N]. What is unknown counts as worst."""
+    mdp = plan.mdp
+    sign, side = (1, 0) if plan.maximise else (-1, 1)
+    kind = np.min_scalar_type(np.diff(mdp.starts).max())
+    step = sum(stage.steps for stage in plan.stages)
+    steps, table = [], []
+
+    def note(step: int, rows: np.ndarray) -> None:
+        choices = (rows - mdp.starts[:-1]).astype(kind)
+        if table and np.array_equal(choices, table[-1]):
+            steps[-1] = step
+        else:
+            steps.append(step)
+            table.append(choices)
+
+    if endless is not None or step == 0:
+        note(step, mdp.starts[:-1] if endless is None else endless)
+    values = sign * final[side]
+    for stage in reversed(plan.stages):
+        step -= stage.steps
+        for offset in reversed(range(stage.steps)):
+            worth = sign * plan.gain[side] + plan.discount * (stage.matrix @ values)
+            rows = best_rows(worth, mdp.starts, mdp.owners)
+            later, values = values, np.where(stage.settled, sign * stage.values[side], worth[rows])
+            converged = np.array_equal(later, values)
+            note(step if converged else step + offset, rows)
+            if converged:
+                break
+    return Scheduler(np.array(steps[::-1]), np.stack(table[::-1]))
