@@ -1,10 +1,15 @@
 """Reading users' text files, and writing so that nothing is ever seen half-written."""
 
 import contextlib
+import hashlib
+import json
 import os
 import shutil
+import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from wae_support.errors import InputError
 
@@ -41,3 +46,38 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def digest(*paths: Path) -> str:
+    """The SHA-256 of files, and of the names and contents of the files in folders."""
+    total = hashlib.sha256()
+    for path in paths:
+        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+            if file.is_file() and not file.name.startswith("."):
+                total.update(file.relative_to(path).as_posix().encode())
+                with file.open("rb") as content:
+                    total.update(hashlib.file_digest(content, "sha256").digest())
+    return total.hexdigest()
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: damaged: {error}") from error
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def read_arrays(path: Path) -> dict[str, Any]:
+    """The arrays of an .npz file, in their order. Nothing is unpickled."""
+    import numpy as np
+
+    try:
+        with np.load(path) as file:
+            return dict(file)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path}: missing or damaged") from error

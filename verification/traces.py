@@ -1,0 +1,71 @@
+"""Held-out episodes as traces of labels and rewards, and the files that keep them."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+
+from wae_support.errors import InputError
+from wae_support.files import atomic, read_arrays
+
+_MEASURE = "measure/"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Traces:
+    """N episodes, one after the other."""
+
+    label_names: tuple[str, ...]
+    seeds: np.ndarray  # int64 [N]
+    lengths: np.ndarray  # int64 [N], in steps
+    terminated: np.ndarray  # bool [N]: the environment ended it, and not its time limit
+    labels: np.ndarray  # bool [steps + N, L], of every observation
+    rewards: np.ndarray  # float64 [steps]
+    measures: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # each [N]
+
+    def suffixes(self, step: int) -> "Traces":
+        """What remains from `step` on, of the episodes that go on past it."""
+        kept = self.lengths > step
+
+        def rest(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+            place = np.arange(len(values)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+            return values[np.repeat(kept, sizes) & (place >= step)]
+
+        return Traces(
+            self.label_names,
+            self.seeds[kept],
+            self.lengths[kept] - step,
+            self.terminated[kept],
+            rest(self.labels, self.lengths + 1),
+            rest(self.rewards, self.lengths),
+        )
+
+
+def shard_path(run: Path, policy: str, first: int) -> Path:
+    """The file of a policy's episodes from number `first` on."""
+    return run / "episodes" / policy / f"{first:010d}.npz"
+
+
+def write_traces(path: Path, traces: Traces, owner: str) -> None:
+    """`owner` is the hash of the policy that played them."""
+    arrays = dict(vars(traces), owner=owner, label_names=np.array(traces.label_names, str))
+    arrays |= {_MEASURE + name: values for name, values in arrays.pop("measures").items()}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic(path) as scratch, scratch.open("wb") as file:
+        np.savez_compressed(file, **arrays)
+
+
+def read_traces(path: Path, owner: str) -> Traces:
+    arrays = read_arrays(path)
+    try:
+        if arrays.pop("owner") != owner:
+            raise InputError(f"{path}: these episodes belong to another policy")
+        named = [key for key in arrays if key.startswith(_MEASURE)]
+        measures = {key.removeprefix(_MEASURE): arrays.pop(key) for key in named}
+        traces = Traces(tuple(arrays.pop("label_names").tolist()), measures=measures, **arrays)
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{path}: damaged: {error}") from error
+    steps, count = traces.lengths.sum(), len(traces.seeds)
+    if not count or (len(traces.rewards), len(traces.labels)) != (steps, steps + count):
+        raise InputError(f"{path}: damaged: its arrays do not fit each other")
+    return traces
