@@ -21,6 +21,8 @@ Step = tuple[Any, float, bool, bool, dict]  # observation, reward, terminated, t
 class Simulator:
     """A gymnasium environment without its time limit, which the pool enforces."""
 
+    library = "gymnasium"
+
     def __init__(self, env: Any) -> None:
         self.time_limit: int | None = getattr(env.spec, "max_episode_steps", None)
         if type(env).__name__ == "TimeLimit":
@@ -50,6 +52,8 @@ class Simulator:
 
 
 class _GymSimulator(Simulator):
+    library = "gym"
+
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         parameters = inspect.signature(env.unwrapped.reset).parameters
@@ -68,6 +72,8 @@ class _GymSimulator(Simulator):
 
 
 class _TfAgentsSimulator(Simulator):
+    library = "tf-agents"
+
     def __init__(self, env: py_environment.PyEnvironment) -> None:
         if env.batched:
             raise InputError("the TF-Agents environment is batched; pass a single one")

@@ -1,5 +1,6 @@
 """A batch of real environments that plays a list of seeds, as one TF-Agents environment."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -55,7 +56,7 @@ class EnvPool(py_environment.PyEnvironment):
         self.settings, self.signals, self.horizon = settings, tuple(signals), int(horizon)
         self.observations = ObservationLayout(first.observation_space)
         self.actions = ActionLayout(first.action_space)
-        self.steps_taken = 0
+        self.library, self.steps_taken, self.seconds_stepping = first.library, 0, 0.0
         self._simulators = [first]
         self._seeds: Iterator[int] = iter(())
         self._size = 0
@@ -132,6 +133,7 @@ class EnvPool(py_environment.PyEnvironment):
         slots, simulators, results = now.observation, self._simulators, []
         slots.step[chosen] += 1
         actions = action[chosen].tolist() if self.actions.discrete else action[chosen]
+        began = time.perf_counter()
         try:
             for i, taken in zip(chosen.tolist(), actions, strict=True):
                 results.append(simulators[i].step(taken))
@@ -139,6 +141,7 @@ class EnvPool(py_environment.PyEnvironment):
             raise _fault(slots, i, f"raised {environments.describe(error)}") from error
         raws, rewards, terminated, truncated, infos = zip(*results, strict=True)
         self.steps_taken += len(chosen)
+        self.seconds_stepping += time.perf_counter() - began
         ended, at_limit = np.array(terminated, bool), slots.step[chosen] >= self.horizon
         now.reward[chosen] = np.array(rewards, float).reshape(-1)
         now.discount[chosen] = ~ended

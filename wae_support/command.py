@@ -71,6 +71,11 @@ def parse(kind: type[T], argv: Sequence[str]) -> T:
     return _build(kind, values)
 
 
+def read_flagfile(path: Path) -> list[str]:
+    lines = (line.strip() for line in read_text(path).splitlines())
+    return [line for line in lines if line and not line.startswith(("#", "//"))]
+
+
 def arguments(settings: Any) -> list[str]:
     """The arguments that `parse` turns back into these settings."""
     lines = []
@@ -153,6 +158,4 @@ def _expand(argv: Sequence[str], depth: int) -> Iterator[str]:
         path = path or next(remaining, "")
         if depth == MAX_FLAGFILE_DEPTH:
             raise InputError(f"{path}: flagfiles nest more than {MAX_FLAGFILE_DEPTH} deep")
-        lines = (line.strip() for line in read_text(Path(path)).splitlines())
-        kept = [line for line in lines if line and not line.startswith(("#", "//"))]
-        yield from _expand(kept, depth + 1)
+        yield from _expand(read_flagfile(Path(path)), depth + 1)

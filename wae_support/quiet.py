@@ -16,6 +16,8 @@ def import_quietly(*modules: str) -> None:
     with _no_standard_error():
         for module in modules:
             importlib.import_module(module)
+        if tf := sys.modules.get("tensorflow"):  # XLA announces its first compilation
+            tf.function(lambda: tf.constant(0), jit_compile=True, autograph=False)()
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module=r"(gym|gymnasium|tf_agents|keras|pygame|tensorflow)")

@@ -1,0 +1,80 @@
+"""From the frozen encoder and policy, through fresh episodes, to the explicit latent MDP."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from reinforcement_learning import rollout
+from reinforcement_learning.pool import EnvPool
+from verification.latent import LatentMdp
+from verification.properties import Property
+from wae_mdp import counting
+from wae_mdp.latent_policy import LatentPolicy, Walks
+from wae_mdp.network_table import enumerate_network
+from wae_mdp.partition import Forest, Partition
+from wae_mdp.refinement import refine
+from wae_mdp.settings import ExtractionSettings
+from wae_support.batching import in_chunks
+
+EXPLORATION_RATE = 0.15  # of an exploring episode's steps take a uniform latent action
+
+
+@dataclasses.dataclass(frozen=True)
+class Extracted:
+    mdp: LatentMdp
+    partition: Partition
+    refinement: list[dict]  # the states and the misses of each round
+
+
+def gather(
+    policy: LatentPolicy,
+    pool: EnvPool,
+    seeds: np.ndarray,
+    exploring: int,
+    on_episodes: Callable[[int], object] | None = None,
+) -> list[Walks]:
+    """The policy's walks, then those of the last `exploring` seeds, which also try other actions."""
+    own = len(seeds) - exploring
+    walks = [Walks.of(rollout.play(pool, policy.act, seeds[:own], on_episodes), policy)]
+    if not exploring:
+        return walks
+
+    def uniform(codes: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        return (draws * policy.model.action_count).astype(np.int64)
+
+    choose = rollout.mix(lambda *given: in_chunks(policy.choose, *given), uniform, EXPLORATION_RATE)
+
+    def explore(observations: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        codes = policy.encode(observations).numpy()
+        return policy.decode(codes, choose(codes, draws)).numpy()
+
+    episodes = rollout.play(pool, explore, seeds[own:], on_episodes)
+    taken = choose(in_chunks(policy.encode, episodes.steps.observation), episodes.draws)
+    return [*walks, Walks.of(episodes, policy, taken)]
+
+
+def extract(
+    policy: LatentPolicy,
+    horizon: int,
+    walks: Sequence[Walks],
+    asked: Sequence[Property],
+    settings: ExtractionSettings,
+    known_rewards: Sequence[float],
+    rng: np.random.Generator,
+) -> Extracted:
+    """`known_rewards` are rewards that the environment can give, beside those of the walks."""
+    partition, rounds = Partition(Forest.of_roots(walks[0].codes[:1]), None), []
+    rewards = np.concatenate([known_rewards, *(w.episodes.steps.reward for w in walks)])
+    reward_range = np.array([rewards.min(), rewards.max()])
+    if settings.transitions == "network":
+        mdp = enumerate_network(
+            policy, horizon, reward_range, walks[0].codes, settings.max_transitions
+        )
+        return Extracted(mdp, partition, [])
+    if settings.refine:
+        partition, rounds = refine(policy, horizon, walks[0], asked, settings, rng)
+    states = [in_chunks(partition, w.observations, w.codes) for w in walks]
+    mdp = counting.count(policy, horizon, walks, states)
+    history = [{"states": r.states, "excess": r.excess} for r in rounds]
+    return Extracted(dataclasses.replace(mdp, reward_range=reward_range), partition, history)

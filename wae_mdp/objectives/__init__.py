@@ -1,0 +1,1 @@
+"""The objectives that train the latent model."""

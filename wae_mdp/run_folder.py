@@ -1,0 +1,97 @@
+"""Who may write to a run folder, and when. `certificate.json` is written last: it marks the end."""
+
+import contextlib
+import dataclasses
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+from wae_mdp.settings import CertificateSettings, RunSettings
+from wae_support import command
+from wae_support.errors import InputError
+from wae_support.files import atomic, remove, write_text
+
+CERTIFICATE, FLAGS, CHECKPOINT = "certificate.json", "run.flags", "checkpoint.npz"
+TEACHER, TRAINING, REPORT = "teacher", "training.json", "report.html"
+SAMPLE, PLAN = "episodes/sample.npz", "episodes/terms.json"
+# In the order of removal, so that a folder that is being emptied never looks finished.
+ENTRIES = (
+    CERTIFICATE,
+    REPORT,
+    "episodes",
+    TRAINING,
+    "model",
+    "policy",
+    "logs",
+    CHECKPOINT,
+    TEACHER,
+    FLAGS,
+)
+_LOCK = ".lock"
+
+
+@contextlib.contextmanager
+def locked(run: Path) -> Iterator[None]:
+    """The operating system releases the lock however the process ends."""
+    lock = filelock.FileLock(run / _LOCK)
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout as error:
+        raise InputError(f"{run} is in use by another process") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def check_claim(run: Path, settings: RunSettings) -> None:
+    """Refuses a folder that holds anything but an unfinished run with these very settings."""
+    if run.exists() and not run.is_dir():
+        raise InputError(f"{run} is a file; --save_dir must be a folder")
+    if not (run / FLAGS).exists():
+        if any(not entry.name.startswith(".") for entry in run.glob("*")):
+            raise InputError(f"{run} holds files that are not a run's; choose another --save_dir")
+        return
+    if settings.overwrite:
+        source = Path(settings.policy_path or "").resolve()
+        if any(source.is_relative_to((run / entry).resolve()) for entry in ENTRIES):
+            raise InputError(f"--overwrite would delete the teacher {settings.policy_path}")
+        return
+    advice = "choose another --save_dir, or pass --overwrite"
+    if (run / CERTIFICATE).exists():
+        raise InputError(f"{run} holds a finished run; {advice}")
+    earlier = command.parse(RunSettings, command.read_flagfile(run / FLAGS))
+    if changed := sorted(_identity(earlier) ^ _identity(settings)):
+        flag = changed[0].partition("=")[0]
+        raise InputError(f"{run} holds an unfinished run with another {flag}; {advice}")
+
+
+def claim(run: Path, settings: RunSettings) -> None:
+    """Call this with the lock held."""
+    check_claim(run, settings)
+    for entry in ENTRIES if settings.overwrite else ():
+        remove(run / entry)
+    repeatable = dataclasses.replace(settings, save_dir=None, overwrite=False)
+    write_text(run / FLAGS, "".join(f"{line}\n" for line in command.arguments(repeatable)))
+
+
+def keep_teacher(run: Path, source: Path) -> None:
+    """A copy, so that more episodes can be played wherever the run is moved."""
+    with atomic(run / TEACHER) as scratch:
+        scratch.mkdir()
+        files = (
+            [path for path in source.rglob("*") if path.is_file()] if source.is_dir() else [source]
+        )
+        for file in files:
+            copy = scratch / source.name / file.relative_to(source)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+
+
+def _identity(settings: RunSettings) -> set[str]:
+    """What training and fitting depend on. How the run is certified may still change."""
+    kept = CertificateSettings(settings.certificate.properties, settings.certificate.property_file)
+    core = dataclasses.replace(settings, save_dir=None, overwrite=False, certificate=kept)
+    return {line.strip() for line in command.arguments(core)}

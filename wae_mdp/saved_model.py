@@ -1,0 +1,154 @@
+"""Writes RUN/model, a SavedModel that needs none of our code."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from verification.latent import FORMAT_VERSION, LatentMdp
+from wae_mdp.counting import state_keys
+from wae_mdp.distributions import pack
+from wae_mdp.extraction import Extracted
+from wae_mdp.latent_policy import LatentPolicy
+from wae_mdp.partition import find
+from wae_support.files import atomic
+
+Outputs = dict[str, tf.Tensor]
+
+
+class _Signatures:
+    def __init__(self, policy: LatentPolicy, extracted: Extracted) -> None:
+        self._policy, self._partition, self._model = policy, extracted.partition, policy.model
+        mdp = extracted.mdp
+        tables = {field.name: getattr(mdp, field.name) for field in dataclasses.fields(mdp)}
+        tables |= {
+            "label_names": np.array(mdp.label_names, object),
+            "horizon": np.int64(mdp.horizon),
+        }
+        self._tables = _variables(tables | {"format_version": np.int64(FORMAT_VERSION)})
+        self._lookup = _variables(_lookup_tables(mdp, self._model.labels.state_count))
+        self.variables = [*self._tables.values(), *self._lookup.values(), *self._model.variables]
+        self.variables += self._partition.variables
+
+    def _states(self, rows: tf.Tensor) -> tf.Tensor:
+        return self._partition(rows, self._policy.encode(rows))
+
+    def encode(self, *observation: tf.Tensor) -> Outputs:
+        return {"state": self._states(self._model.observations.flatten_tensors(observation))}
+
+    def act(self, state: tf.Tensor) -> Outputs:
+        return {"probabilities": self._policy.probabilities(state)}
+
+    def decode(self, state: tf.Tensor, latent_action: tf.Tensor) -> Outputs:
+        return {"action": self._policy.decode(state, latent_action)}
+
+    def step(self, state: tf.Tensor, latent_action: tf.Tensor, next_state: tf.Tensor) -> Outputs:
+        """Sums over the outcomes of `next_state`. What the model does not know has chance 0."""
+        lookup, actions = self._lookup, self._model.action_count
+        source, has_source = find(lookup["states"], state)
+        target, has_target = find(lookup["states"], next_state)
+        row = tf.gather(lookup["first"], source) * actions + latent_action
+        edge, has_edge = find(lookup["edges"], row * lookup["states"].shape[0] + target)
+        chance = tf.gather(lookup["chances"], edge)
+        reward = tf.gather(lookup["rewards"], row)
+        return {
+            "probability": chance * tf.cast(has_source & has_target & has_edge, tf.float64),
+            "reward": tf.where(has_source, reward, lookup["usual_reward"]),
+        }
+
+    def tables(self) -> Outputs:
+        return {name: tf.identity(table) for name, table in self._tables.items()}
+
+    def network_step(
+        self, state: tf.Tensor, latent_action: tf.Tensor, next_state: tf.Tensor
+    ) -> Outputs:
+        return self._policy.network_step(state, latent_action, next_state)
+
+    def play(self, row: tf.Tensor, draw: tf.Tensor) -> Outputs:
+        return {"action": self._policy.play(row, draw)}
+
+    def trace(
+        self,
+        row: tf.Tensor,
+        reward: tf.Tensor,
+        signals: tf.Tensor,
+        terminated: tf.Tensor,
+        draw: tf.Tensor,
+    ) -> Outputs:
+        labels, state = self._model.labels, self._states(row)
+        events = labels.of_events(row, reward, signals)
+        outcome = pack(tf.concat([terminated[:, None], events], -1))
+        index, known = find(self._lookup["keys"], state_keys(state, outcome))
+        latent_action = self._policy.choose(state, draw)
+        return {
+            "labels": tf.concat([labels.of_states(row), events], -1),
+            "state": state,
+            "index": tf.where(known, index, -tf.ones_like(index)),
+            "latent_action": latent_action,
+            "action": self._policy.decode(state, latent_action),
+        }
+
+    def inputs(self) -> dict[str, list[tf.TensorSpec]]:
+        def spec(name: str, kind: Any, *shape: int) -> tf.TensorSpec:
+            return tf.TensorSpec([None, *shape], kind, name)
+
+        state, action, following = (
+            spec(n, tf.int64) for n in ("state", "latent_action", "next_state")
+        )
+        layout, signals = self._model.observations, len(self._model.labels.signals)
+        row, draw = spec("row", tf.float32, layout.size), spec("draw", tf.float64)
+        led_here = [spec("reward", tf.float64), spec("signals", tf.float32, signals)]
+        return {
+            "encode": [
+                spec(key, tf.float32, *shape) for key, shape in layout.input_shapes().items()
+            ],
+            "act": [state],
+            "decode": [state, action],
+            "step": [state, action, following],
+            "network_step": [state, action, following],
+            "tables": [],
+            "play": [row, draw],
+            "trace": [row, *led_here, spec("terminated", tf.bool), draw],
+        }
+
+
+def save_model(path: Path, policy: LatentPolicy, extracted: Extracted) -> None:
+    source, root = _Signatures(policy, extracted), tf.Module()
+    root.weights = source.variables
+    signatures = {
+        name: tf.function(getattr(source, name), autograph=False).get_concrete_function(*specs)
+        for name, specs in source.inputs().items()
+    }
+    with atomic(path) as scratch:
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        tf.saved_model.save(root, str(scratch), signatures, options)
+
+
+def _variables(tables: dict[str, Any]) -> dict[str, tf.Variable]:
+    return {
+        name: tf.Variable(
+            table, dtype=tf.string if table.dtype == object else None, trainable=False
+        )
+        for name, table in tables.items()
+    }
+
+
+def _lookup_tables(mdp: LatentMdp, state_labels: int) -> dict[str, np.ndarray]:
+    """The tables again, sorted for searching by the states that `encode` gives."""
+    outcomes = pack(np.column_stack([mdp.terminated, mdp.labels[:, state_labels:]])).numpy()
+    living_first = np.lexsort((mdp.terminated, mdp.states))
+    states, first = np.unique(mdp.states[living_first], return_index=True)
+    targets = np.searchsorted(states, mdp.states)[mdp.columns]
+    edges, edge = np.unique(mdp.rows * len(states) + targets, return_inverse=True)
+    usual_reward = np.median(mdp.rewards[mdp.known])
+    return {
+        "keys": state_keys(mdp.states, outcomes),
+        "states": states,
+        "first": living_first[first],
+        "edges": edges,
+        "chances": np.bincount(edge, mdp.probabilities),
+        "rewards": np.where(mdp.known, mdp.rewards, usual_reward).ravel(),
+        "usual_reward": usual_reward,
+    }

@@ -1,0 +1,36 @@
+"""Distils a policy into a latent MDP, checks it, and certifies it in the real environment.
+
+    python train.py --env_name=CartPole-v0
+
+The same command resumes a run that was stopped. Exit status: 0 done, 1 a threshold property is
+violated, 2 bad input, 3 a threshold property is undecided, 4 a fault.
+"""
+
+import sys
+from collections.abc import Sequence
+
+from wae_mdp import presets
+from wae_mdp.settings import RunSettings
+from wae_support import command
+from wae_support.quiet import import_quietly
+
+
+def _train(settings: RunSettings) -> int:
+    import_quietly("tensorflow", "gym", "tf_agents")
+    from verification.claims import exit_status
+    from wae_mdp import pipeline, summary
+    from wae_mdp.task import Extensions
+    from wae_support.progress import Reporter
+
+    run = presets.folder_of(settings)
+    certificate = pipeline.distil(run, settings, Extensions(), Reporter())
+    print(summary.summarise(run, certificate))
+    return exit_status(certificate["claims"])
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return command.run(__doc__, RunSettings, _train, argv, presets.parse)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

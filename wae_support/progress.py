@@ -1,0 +1,29 @@
+"""Progress on standard error: a bar with the time left on a terminal, and plain lines in a log."""
+
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+
+class Reporter:
+    def __init__(self, quiet: bool = False) -> None:
+        self._quiet = quiet
+
+    def say(self, text: str) -> None:
+        if not self._quiet:
+            tqdm.write(text, file=sys.stderr)
+
+    def bar(self, what: str, total: int, unit: str, done: int = 0) -> Any:
+        hidden = self._quiet or not sys.stderr.isatty()
+        if hidden:
+            self.say(f"{what}: up to {total} {unit}s")
+        return tqdm(
+            desc=f"{what:<18}",
+            total=total,
+            initial=done,
+            unit=unit,
+            disable=hidden,
+            dynamic_ncols=True,
+            smoothing=0.1,
+        )
