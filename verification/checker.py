@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from verification import bounded
+from verification import bounded, unbounded
 from verification.latent import LatentMdp
 from verification.mdp import UNIT, Mdp, rounding
 from verification.meaning import Property, Reach
@@ -80,8 +80,6 @@ def _size(model: LatentMdp | Mdp) -> int:
 def _solve(plan: Plan, prop: Property, precision: float, size: int) -> Result:
     final, endless = plan.final, None
     if final is None:
-        from verification import unbounded
-
         final, endless = unbounded.enclose(plan, precision)
     bounds = bounded.enclose(plan, final)
     if plan.is_probability:
@@ -94,7 +92,7 @@ def _solve(plan: Plan, prop: Property, precision: float, size: int) -> Result:
         lower,
         upper,
         *(bounds[:, :size] + 0.0),
-        functools.partial(schedule, plan, final, endless),
+        lambda: schedule(plan, final, endless() if endless else None),
         not plan.mdp.is_chain,
     )
 

@@ -4,6 +4,8 @@ import numpy as np
 import tensorflow as tf
 from scipy import sparse
 
+from verification.mdp import TINY, rounding
+
 _VECTOR, _NUMBER = tf.TensorSpec([None], tf.float64), tf.TensorSpec([], tf.float64)
 
 
@@ -30,6 +32,15 @@ def sweep(
     scalars = np.int64(steps), np.float64(discount), np.float64(ceiling)
     result, largest = _sweeps(entries, matrix.data, owners, gain, values, mask, fixed, *scalars)
     return result.numpy(), float(largest)
+
+
+def backup_bound(
+    matrix: sparse.csr_array, owners: np.ndarray, gain: np.ndarray, discount: float, values: np.ndarray
+) -> np.ndarray:
+    """No less than one sweep in exact arithmetic: its inputs are raised by all that it can lose."""
+    slack = rounding(np.diff(matrix.indptr).max())
+    raised = gain + slack * abs(gain) + TINY, values + slack * abs(values)
+    return sweep(matrix, owners.astype(np.int32, copy=False), raised[0], discount, raised[1])[0]
 
 
 @tf.function(
@@ -71,7 +82,7 @@ def _sweeps(
         )
         best = tf.math.segment_max(gain + discount * tf.reshape(expected, [-1]), owners)
         new = tf.where(mask, fixed, tf.maximum(tf.minimum(best, ceiling), -ceiling))
-        same = tf.raw_ops.Equal(x=new, y=values, incompatible_shape_error=False)
+        same = tf.equal(new, values[: tf.size(new)])
         left = tf.where(tf.reduce_all(same), tf.zeros_like(left), left - 1)
         return left, tf.ensure_shape(new, [None]), tf.maximum(largest, size(new))
 

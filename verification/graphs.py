@@ -1,0 +1,155 @@
+"""What the edges of an MDP decide, whatever their probabilities are."""
+
+import dataclasses
+import functools
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from verification.mdp import rows_of, segment_ids
+from verification.schedulers import best_rows
+
+_SMALL_FRONTIER = 8  # below this, a plain loop costs less than a round of numpy calls
+
+
+@dataclasses.dataclass(frozen=True)
+class Graph:
+    """Sets of states are bool [N], and sets of rows, such as `allowed`, are bool [C]."""
+
+    starts: np.ndarray  # [N + 1]
+    matrix: sparse.csr_array  # [C, N]
+    _components: dict[bytes, np.ndarray] = dataclasses.field(default_factory=dict, init=False)
+
+    @property
+    def size(self) -> int:
+        return len(self.starts) - 1
+
+    @functools.cached_property
+    def owners(self) -> np.ndarray:
+        return segment_ids(self.starts)
+
+    @functools.cached_property
+    def _entering(self) -> sparse.csc_array:
+        """For each state, the rows that lead to it."""
+        marks = np.ones(self.matrix.nnz, bool)
+        return rows_of(marks, self.matrix.indices, self.matrix.indptr, self.size).tocsc()
+
+    def owning(self, rows: np.ndarray) -> np.ndarray:
+        """The states that have one of these rows."""
+        return np.bincount(self.owners[rows], minlength=self.size) > 0
+
+    def search_back(self, targets: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+        """The states that can reach `targets`, as indices, the nearest first."""
+        root, entering = self.size, self._entering
+        sources = np.where(allowed, self.owners, np.int32(root)).take(entering.indices)
+        columns = np.concatenate([sources, np.flatnonzero(targets)], dtype=np.int32)
+        graph = _square(columns, np.append(entering.indptr, len(columns)))
+        return csgraph.breadth_first_order(graph, root, return_predecessors=False)[1:]
+
+    def can_reach(self, targets: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+        if not targets.any():
+            return targets.copy()
+        return np.bincount(self.search_back(targets, allowed), minlength=self.size) > 0
+
+    def cannot_avoid(self, targets: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The states whose every allowed row may lead to `targets`; and the rows that avoid them."""
+        caught, safe = targets.copy(), allowed & ~targets[self.owners]
+        left = np.bincount(self.owners[safe], minlength=self.size)
+        frontier = np.flatnonzero(targets)
+        while len(frontier):
+            starts, rows = self._entering.indptr, self._entering.indices
+            if len(frontier) < _SMALL_FRONTIER and np.all(starts[frontier + 1] - starts[frontier] < 64):
+                frontier = self._trickle(frontier.tolist(), safe, left, caught)
+                continue
+            hit = rows[spans(starts, frontier)]
+            hit = np.unique(hit[safe[hit]])
+            safe[hit] = False
+            losers = self.owners[hit]
+            np.subtract.at(left, losers, 1)
+            frontier = np.unique(losers[left[losers] == 0])
+            caught[frontier] = True
+        return caught, safe
+
+    def _trickle(
+        self, frontier: list[int], safe: np.ndarray, left: np.ndarray, caught: np.ndarray
+    ) -> np.ndarray:
+        """`cannot_avoid` one state at a time, for as long as the frontier stays small."""
+        starts, rows, owners = self._entering.indptr, self._entering.indices, self.owners
+        while 0 < len(frontier) < _SMALL_FRONTIER:
+            state = frontier.pop()
+            for row in rows[starts[state] : starts[state + 1]].tolist():
+                if safe[row]:
+                    safe[row], owner = False, int(owners[row])
+                    left[owner] -= 1
+                    if not left[owner]:
+                        caught[owner] = True
+                        frontier.append(owner)
+        return np.array(frontier, int)
+
+    def surely_reach(self, targets: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The states that can reach `targets` with probability 1, and the rows that keep it so."""
+        lost = np.zeros(self.size, bool)
+        while (cut_off := ~self.can_reach(targets, allowed) & ~lost).any():
+            caught, allowed = self.cannot_avoid(cut_off, allowed)
+            lost |= caught
+        return ~lost, allowed
+
+    def components(self, allowed: np.ndarray) -> np.ndarray:
+        """int [N], the strongly connected component of each state. Successors have lower numbers."""
+        if (key := allowed.tobytes()) in self._components:
+            return self._components[key]
+        entering = self._entering
+        sources = np.where(allowed, self.owners, np.int32(-1)).take(entering.indices)
+        graph = rows_of(sources >= 0, sources, entering.indptr.copy(), self.size)
+        graph.eliminate_zeros()
+        graph.has_sorted_indices = True
+        graph.sum_duplicates()  # SciPy's search never ends if an edge occurs twice
+        backward = _square(graph.indices, graph.indptr)
+        count, numbers = csgraph.connected_components(backward, connection="strong")
+        self._components.clear()
+        return self._components.setdefault(key, count - 1 - numbers)
+
+    def end_components(self, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The maximal ones: a number [N] that each one's states share, and the rows inside them."""
+        numbers = np.arange(self.size)
+        while allowed.any():
+            numbers = self.components(allowed)
+            own = np.repeat(numbers[self.owners], np.diff(self.matrix.indptr))
+            inside = allowed & ~self._any(numbers.take(self.matrix.indices) != own)
+            if np.array_equal(inside, allowed):
+                return numbers, allowed
+            emptied = self.owning(allowed) & ~self.owning(inside)
+            allowed = self.cannot_avoid(emptied, inside)[1] if inside.any() else inside
+        return np.arange(self.size), allowed
+
+    def towards(self, targets: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+        """int [N]: rows under which every state that can reach `targets` keeps a way there."""
+        order = self.search_back(targets, allowed)
+        rank = np.full(self.size, self.size, np.int32)
+        rank[order] = np.arange(len(order))
+        own = np.repeat(rank[self.owners], np.diff(self.matrix.indptr))
+        nearer = self.matrix.data * (rank.take(self.matrix.indices) < own)
+        progress = np.add.reduceat(nearer, self.matrix.indptr[:-1])
+        return best_rows(np.where(allowed, progress, -1), self.starts, self.owners)
+
+    def pick(self, rows: np.ndarray) -> np.ndarray:
+        """int [N], one of these rows for each state that has any."""
+        return best_rows(rows.astype(float), self.starts, self.owners)
+
+    def _any(self, edges: np.ndarray) -> np.ndarray:
+        """The rows that have one of these edges."""
+        return rows_of(edges, self.matrix.indices, self.matrix.indptr, self.size) @ np.ones(
+            self.size, bool
+        )
+
+
+def spans(starts: np.ndarray, which: np.ndarray) -> np.ndarray:
+    """Every place of these segments, one segment after the other."""
+    counts = starts[which + 1] - starts[which]
+    ends = np.cumsum(counts)
+    return np.repeat(starts[which] - ends + counts, counts) + np.arange(ends[-1] if len(ends) else 0)
+
+
+def _square(columns: np.ndarray, starts: np.ndarray) -> sparse.csr_array:
+    return rows_of(np.broadcast_to(1.0, len(columns)), columns, starts, len(starts) - 1)
