@@ -46,7 +46,6 @@ def as_policy(model: Model, observations: ObservationLayout, actions: ActionLayo
             for name, array in outputs.items()
         }
 
-    # Of a model without a batch axis, [1] is a whole output and not a batch; it means the same.
     probe = np.zeros((1, observations.size), np.float32)
     output = _choose_output(run(probe), actions)
 
@@ -132,25 +131,32 @@ def _pair(inputs: list[Input], observations: ObservationLayout) -> list[tuple[In
 def _key(name: str, keys: list[str]) -> str | None:
     """The longest key that ends the name as a word, as in `obs_speed` or `observation/speed`."""
     ending = [key for key in keys if re.search(rf"(^|[/_.]){re.escape(key)}(:0)?$", name)]
-    return max(ending, key=len, default=None)
+    return max(ending, key=len) if ending else None
 
 
 def _feed(wanted: Input, leaf: Leaf) -> tuple[Feed, int | None] | None:
     """The input from its columns, and its batch size; None where the shapes do not fit."""
-    ways = [(wanted.shape[1:], wanted.shape[0], (-1,))] if wanted.shape else []
-    for row, batch, outer in [*ways, (wanted.shape, 1, ())]:
-        if len(row) == len(leaf.shape):
-            row = tuple(size or own for size, own in zip(row, leaf.shape, strict=True))
+
+    def numbers(shape: tuple[int, ...]) -> Feed:
+        return lambda flat: flat[:, leaf.columns].reshape(shape).astype(wanted.dtype)
+
+    if wanted.shape:
+        batch, row = wanted.shape[0], _filled_in(wanted.shape[1:], leaf.shape)
         if _same_numbers(row, leaf.shape):
-            shape = (*outer, *row)
-            return lambda flat: flat[:, leaf.columns].reshape(shape).astype(wanted.dtype), batch  # noqa: B023
-        if outer and leaf.values and row == (len(leaf.values),):
+            return numbers((-1, *row)), batch
+        if leaf.values and row == (len(leaf.values),):
             values = np.array(leaf.values)
-            return lambda flat: (flat[:, leaf.columns] == values).astype(wanted.dtype), batch  # noqa: B023
-    return None
+            return lambda flat: (flat[:, leaf.columns] == values).astype(wanted.dtype), batch
+    unbatched = _filled_in(wanted.shape, ())
+    return (numbers(unbatched), 1) if _same_numbers(unbatched, leaf.shape) else None
 
 
-def _same_numbers(shape: tuple[int | None, ...], own: tuple[int, ...]) -> bool:
+def _filled_in(shape: tuple[int | None, ...], own: tuple[int, ...]) -> tuple[int, ...]:
+    """An axis of any length takes that of `own`; between shapes of unlike rank it fits nothing."""
+    return tuple(size or (own[i] if len(own) == len(shape) else 0) for i, size in enumerate(shape))
+
+
+def _same_numbers(shape: tuple[int, ...], own: tuple[int, ...]) -> bool:
     """Whether `shape` is `own`, or `own` flattened, up to axes of length 1."""
     long = [size for size in shape if size != 1]
     return long in ([size for size in own if size != 1], [math.prod(own)])

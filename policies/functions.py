@@ -83,9 +83,10 @@ def _raw(flat: np.ndarray, observations: ObservationLayout) -> list[Any]:
 
 def _numbers(answer: Any, actions: ActionLayout) -> np.ndarray:
     try:
-        numbers = np.array(answer, float)
+        numbers = np.asarray(answer).astype(float, casting="same_kind")
     except (TypeError, ValueError) as error:
-        raise InputError(f"the teacher returned {answer!r:.80}, which is no action") from error
+        shown = " ".join(repr(answer).split())
+        raise InputError(f"the teacher returned {shown:.80}, which is no action") from error
     check_output(numbers.shape, actions)
     return numbers.ravel()
 

@@ -6,6 +6,7 @@ python -m reinforcement_learning.train_teacher --env_name=Acrobot-v1 --save_dir=
 import contextlib
 import dataclasses
 import os
+import shlex
 import sys
 import time
 from pathlib import Path
@@ -59,9 +60,8 @@ def _job(settings: TeacherSettings) -> int:
         save_policy(scratch, teacher, pool.observations, pool.actions)
         (scratch / FLAGFILE).write_text("\n".join(lines) + "\n", encoding="utf-8")
         _refuse_to_overwrite(folder)
-    print(
-        f"{result}, after {time.monotonic() - started:.0f} s.\nDistil it with --policy_path={folder}"
-    )
+    print(f"{result}, after {time.monotonic() - started:.0f} s.")
+    print(f"Distil it with --policy_path={shlex.quote(str(folder))}")
     return 0
 
 

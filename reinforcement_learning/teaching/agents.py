@@ -46,6 +46,7 @@ def dqn(
         q_network,
         _optimizer(settings),
         target_update_tau=settings.target_update_rate,
+        train_step_counter=tf.Variable(0, dtype=tf.int64),
         td_errors_loss_fn=tf.math.squared_difference,
     )
     greedy = functools.partial(tf.argmax, axis=-1)
@@ -75,6 +76,7 @@ def sac(
         critic_optimizer=_optimizer(settings),
         alpha_optimizer=_optimizer(settings),
         target_update_tau=settings.target_update_rate,
+        train_step_counter=tf.Variable(0, dtype=tf.int64),
         initial_log_alpha=math.log(FIRST_TEMPERATURE),
         target_entropy=settings.target_entropy * size,
     )
