@@ -2,7 +2,6 @@
 
 import dataclasses
 import importlib.metadata
-import json
 import platform
 from collections.abc import Sequence
 from pathlib import Path
@@ -85,13 +84,17 @@ def require_in_range(lowest: float, highest: float, known: Sequence[float] | Non
 
 
 def issue(
-    evidence: Evidence, model: LatentMdp, asked: Sequence[Property], facts: dict[str, Any]
+    evidence: Evidence,
+    model: LatentMdp,
+    asked: Sequence[Property],
+    facts: dict[str, Any],
+    deployed: str | None = None,
 ) -> dict[str, Any]:
     """`facts` are the entries that more episodes do not change."""
     texts = dict.fromkeys([*(prop.text for prop in asked), quantities.RETURN])
     properties = [parse(text, model.label_names) for text in texts]
     entries = claims.add_model(
-        claims.observe(evidence, model.label_names, properties), model, properties
+        claims.observe(evidence, model.label_names, properties, 1.0, deployed), model, properties
     )
     discounted = next(entry for entry in entries if entry["property"] == quantities.RETURN)
     seeds = {policy: evidence.seeds(policy) for policy in POLICIES}
@@ -105,5 +108,5 @@ def issue(
     }
     certificate = fresh | {key: value for key, value in facts.items() if key not in fresh}
     write_text(evidence.run / run_folder.REPORT, report.render(evidence, model, certificate))
-    write_text(evidence.run / run_folder.CERTIFICATE, json.dumps(certificate, indent=1) + "\n")
+    run_folder.write_certificate(evidence.run, certificate)
     return certificate

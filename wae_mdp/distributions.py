@@ -97,15 +97,37 @@ class BitFlow(tf.Module):
         self, context: tf.Tensor, temperature: float, learned: int | None = None
     ) -> tfd.Distribution:
         """Bit i is σ((l_i + α_i) / temperature), l_i logistic. Past `learned` bits, α_i is 0."""
-        kept = (np.arange(self.size) < (learned or self.size)).astype(np.float32)
+        learned = learned or self.size
+        kept = (np.arange(self.size) < learned).astype(np.float32)
 
         def bit_from_noise(bits: tf.Tensor) -> tfb.Bijector:
             shift = tfb.Shift(self.logits(bits, context) * kept)
             return tfb.Chain([_Sigmoid(), tfb.Scale(1 / temperature), shift])
 
+        class Flow(tfb.MaskedAutoregressiveFlow):
+            _forward = staticmethod(lambda x: self._draw(x, context, temperature, learned))
+
         noise = tfd.Independent(tfd.Logistic(tf.zeros([context.shape[0], self.size]), 1.0), 1)
-        flow = tfb.MaskedAutoregressiveFlow(bijector_fn=bit_from_noise, unroll_loop=True)
-        return tfd.TransformedDistribution(noise, flow)
+        return tfd.TransformedDistribution(noise, Flow(bijector_fn=bit_from_noise))
+
+    def _draw(
+        self, noise: tf.Tensor, context: tf.Tensor, temperature: float, learned: int
+    ) -> tf.Tensor:
+        """The flow's forward pass. TensorFlow Probability's runs the whole MADE once a bit; here
+        each unit is computed once, as soon as the bits that it sees are drawn."""
+        values, bits = [context, *(context[:, :0] for _ in self.made.kernels[1:])], []
+        for i in range(learned):
+            for layer, (kernel, bias) in enumerate(
+                zip(self.made.kernels, self.made.biases, strict=True)
+            ):
+                new = slice(*np.searchsorted(self._degrees[layer + 1], [i, i + 1]))
+                x = values[layer] @ kernel[: values[layer].shape[1], new] + bias[new]
+                if layer + 1 < len(values):
+                    activated = ACTIVATIONS[self._activation](x)
+                    values[layer + 1] = tf.concat([values[layer + 1], activated], -1)
+            bits.append(tf.sigmoid((noise[:, i : i + 1] + x) / temperature))
+            values[0] = tf.concat([values[0], 2 * bits[-1] - 1], -1)
+        return tf.concat([*bits, tf.sigmoid(noise[:, learned:] / temperature)], -1)
 
     def _kernels(self) -> list[tf.Tensor]:
         degrees = self._degrees

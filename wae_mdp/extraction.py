@@ -24,7 +24,7 @@ EXPLORATION_RATE = 0.15  # of an exploring episode's steps take a uniform latent
 class Extracted:
     mdp: LatentMdp
     partition: Partition
-    refinement: list[dict]  # the states and the misses of each round
+    refinement: list[dict]  # the states and the errors of each round
 
 
 def gather(
@@ -64,7 +64,7 @@ def extract(
     rng: np.random.Generator,
 ) -> Extracted:
     """`known_rewards` are rewards that the environment can give, beside those of the walks."""
-    partition, rounds = Partition(Forest.of_roots(walks[0].codes[:1]), None), []
+    partition, rounds = Partition(Forest.of_roots(walks[0].codes[:1]), None), list[dict]()
     rewards = np.concatenate([known_rewards, *(w.episodes.steps.reward for w in walks)])
     reward_range = np.array([rewards.min(), rewards.max()])
     if settings.transitions == "network":
@@ -76,5 +76,4 @@ def extract(
         partition, rounds = refine(policy, horizon, walks[0], asked, settings, rng)
     states = [in_chunks(partition, w.observations, w.codes) for w in walks]
     mdp = counting.count(policy, horizon, walks, states)
-    history = [{"states": r.states, "excess": r.excess} for r in rounds]
-    return Extracted(dataclasses.replace(mdp, reward_range=reward_range), partition, history)
+    return Extracted(dataclasses.replace(mdp, reward_range=reward_range), partition, rounds)

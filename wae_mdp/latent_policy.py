@@ -1,6 +1,7 @@
 """The latent model at temperature zero, where states and latent actions are integers."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,12 @@ class LatentPolicy(tf.Module):
 
     def act(self, observations: np.ndarray, draws: np.ndarray) -> np.ndarray:
         """This is a `Policy`."""
-        return self.play(observations, draws).numpy()
+        return self._traced_play(tf.constant(observations), tf.constant(draws)).numpy()
+
+    @functools.cached_property
+    def _traced_play(self) -> Any:
+        """Skips the dispatch of a `tf.function`, which costs as much as a small batch."""
+        return self.play.get_concrete_function()
 
     def _play(self, observations: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
         codes = self._encode(observations)

@@ -27,14 +27,14 @@ from wae_mdp.settings import ModelSettings
 # (features, free bits) -> a tf.Module or Keras model from [B, features] to logits [B, free bits]
 EncoderBuilder = Callable[[int, int], Any]
 
-DEFAULT_FREE_BITS, MIN_FREE_BITS = 8, 4
+MIN_FREE_BITS = 4
 SMALL = (32,)  # hidden layers of the parts that have little to learn
 
 
 def latent_size(settings: ModelSettings, labels: Labels) -> int:
     """Labels that leave too few free bits widen the code."""
     exact = 1 + labels.state_count
-    return max(settings.latent_size or min(exact + DEFAULT_FREE_BITS, 32), exact + MIN_FREE_BITS)
+    return max(settings.latent_size, exact + MIN_FREE_BITS)
 
 
 class LatentModel(tf.Module):
@@ -69,7 +69,7 @@ class LatentModel(tf.Module):
             self.encoder = encoder(f, free)
             self.encoder(tf.zeros([1, f]))  # a Keras model makes its variables when first called
         else:
-            self.encoder = mlp(f, settings.encoder_layers or hidden, free, *build)
+            self.encoder = mlp(f, settings.encoder_layers, free, *build)
         self.policy = mlp(n, hidden, a, *build) if a > 1 else None
         continuous = not actions.discrete
         self.action_encoder = mlp(n + width, hidden, a, *build) if continuous and a > 1 else None

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-CODE_BITS = 32  # a state is its code, plus its tree node above these bits
+CODE_BITS = 32  # a state is its code, plus its leaf's group above these bits
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,22 +17,25 @@ class Forest:
     feature: np.ndarray  # [nodes]
     threshold: np.ndarray  # [nodes] the right child takes greater values
     left: np.ndarray  # [nodes] 0 in a leaf
+    group: np.ndarray  # [nodes] leaves of one code and one group are one state
     depth: int = 0
 
     @staticmethod
     def of_roots(codes: np.ndarray) -> "Forest":
         zeros = np.zeros(len(codes), np.int64)
-        return Forest(codes, zeros, zeros.astype(float), zeros)
+        return Forest(codes, zeros, zeros.astype(float), zeros, zeros)
 
     def split(self, leaves: np.ndarray, feature: np.ndarray, threshold: np.ndarray) -> "Forest":
-        def grown(column: np.ndarray, values: np.ndarray) -> np.ndarray:
+        def grown(column: np.ndarray, values: np.ndarray | int) -> np.ndarray:
             column = np.pad(column, (0, 2 * len(leaves)))
             column[leaves] = values
             return column
 
         left = len(self.left) + 2 * np.arange(len(leaves))
         columns = grown(self.feature, feature), grown(self.threshold, threshold)
-        return Forest(self.codes, *columns, grown(self.left, left), self.depth + 1)
+        return Forest(
+            self.codes, *columns, grown(self.left, left), grown(self.group, 0), self.depth + 1
+        )
 
     def descend(self, nodes: tf.Tensor, features: tf.Tensor) -> tf.Tensor:
         """One level down from `nodes` [B], given `features` [B, K]. Leaves stay."""
@@ -42,8 +45,7 @@ class Forest:
         return tf.where(left > 0, left + right, nodes)
 
     def states(self, codes: tf.Tensor, nodes: tf.Tensor) -> tf.Tensor:
-        """A code that is not split is its own state."""
-        return codes + tf.where(nodes < len(self.codes), tf.zeros_like(nodes), nodes) * 2**CODE_BITS
+        return codes + tf.gather(self.group, nodes) * 2**CODE_BITS
 
 
 class Partition(tf.Module):

@@ -44,9 +44,7 @@ def distil(
             run_folder.claim(run, settings)
             if not (run / run_folder.TRAINING).exists():
                 _learn(run, settings, task, extensions, reporter)
-            issued = _certify(run, settings, task, reporter)
-            remove(run / run_folder.CHECKPOINT)
-            return issued
+            return _certify(run, settings, task, reporter)
     except (tf.errors.ResourceExhaustedError, tf.errors.UnknownError) as error:
         cause = error.message.splitlines()[0][-300:]
         raise RunError(f"TensorFlow could not write or allocate: {cause}") from error

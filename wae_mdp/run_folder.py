@@ -2,13 +2,15 @@
 
 import contextlib
 import dataclasses
+import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import filelock
 
-from wae_mdp.settings import CertificateSettings, RunSettings
+from wae_mdp.settings import CertificateSettings, ExtractionSettings, RunSettings
 from wae_support import command
 from wae_support.errors import InputError
 from wae_support.files import atomic, remove, write_text
@@ -62,19 +64,36 @@ def check_claim(run: Path, settings: RunSettings) -> None:
     advice = "choose another --save_dir, or pass --overwrite"
     if (run / CERTIFICATE).exists():
         raise InputError(f"{run} holds a finished run; {advice}")
-    earlier = command.parse(RunSettings, command.read_flagfile(run / FLAGS))
-    if changed := sorted(_identity(earlier) ^ _identity(settings)):
-        flag = changed[0].partition("=")[0]
+    if flag := _difference(run, settings, _fitting):
         raise InputError(f"{run} holds an unfinished run with another {flag}; {advice}")
 
 
 def claim(run: Path, settings: RunSettings) -> None:
     """Call this with the lock held."""
     check_claim(run, settings)
+    weights = _trained_weights(settings) if settings.trained else None
     for entry in ENTRIES if settings.overwrite else ():
         remove(run / entry)
-    repeatable = dataclasses.replace(settings, save_dir=None, overwrite=False)
-    write_text(run / FLAGS, "".join(f"{line}\n" for line in command.arguments(repeatable)))
+    write_text(
+        run / FLAGS, "".join(f"{line}\n" for line in command.arguments(_repeatable(settings)))
+    )
+    if weights:
+        with atomic(run / CHECKPOINT) as scratch:
+            scratch.write_bytes(weights)
+
+
+def _trained_weights(settings: RunSettings) -> bytes:
+    other = Path(settings.trained or "")
+    for entry in (TRAINING, CHECKPOINT):
+        if not (other / entry).exists():
+            raise InputError(f"{other / entry}: missing, so --trained names no trained run")
+    if flag := _difference(other, settings, _training):
+        raise InputError(f"{other} was trained with another {flag}; add --flagfile={other / FLAGS}")
+    return (other / CHECKPOINT).read_bytes()
+
+
+def write_certificate(run: Path, certificate: dict[str, Any]) -> None:
+    write_text(run / CERTIFICATE, json.dumps(certificate, indent=1) + "\n")
 
 
 def keep_teacher(run: Path, source: Path) -> None:
@@ -90,8 +109,25 @@ def keep_teacher(run: Path, source: Path) -> None:
             shutil.copyfile(file, copy)
 
 
-def _identity(settings: RunSettings) -> set[str]:
-    """What training and fitting depend on. How the run is certified may still change."""
-    kept = CertificateSettings(settings.certificate.properties, settings.certificate.property_file)
-    core = dataclasses.replace(settings, save_dir=None, overwrite=False, certificate=kept)
-    return {line.strip() for line in command.arguments(core)}
+def _repeatable(settings: RunSettings) -> RunSettings:
+    return dataclasses.replace(settings, save_dir=None, overwrite=False, trained=None)
+
+
+def _fitting(settings: RunSettings) -> RunSettings:
+    """What the model depends on. How an unfinished run is certified may still change."""
+    asked = CertificateSettings(settings.certificate.properties, settings.certificate.property_file)
+    return dataclasses.replace(_repeatable(settings), certificate=asked)
+
+
+def _training(settings: RunSettings) -> RunSettings:
+    plain = {"certificate": CertificateSettings(), "extraction": ExtractionSettings()}
+    return dataclasses.replace(_repeatable(settings), **plain)  # type: ignore[arg-type]
+
+
+def _difference(
+    run: Path, settings: RunSettings, part: Callable[[RunSettings], RunSettings]
+) -> str:
+    """A flag in which that part of the run's settings differs from these, if any does."""
+    earlier = command.parse(RunSettings, command.read_flagfile(run / FLAGS))
+    old, new = ({line.strip() for line in command.arguments(part(s))} for s in (earlier, settings))
+    return min(old ^ new, default="").partition("=")[0]

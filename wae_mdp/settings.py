@@ -23,18 +23,20 @@ def _weight(default: float, doc: str) -> float:
 
 @dataclasses.dataclass(frozen=True)
 class ModelSettings(Checked):
-    latent_size: int | None = setting(
-        None,
-        "Bits of a latent state, with reset and the labels; by default 8 more than those.",
+    latent_size: int = setting(
+        15,
+        "Bits of a latent state, with reset and the labels. Labels that do not fit widen it.",
         low=1,
         high=MAX_LATENT_SIZE,
     )
     number_of_discrete_actions: int = setting(
         1, "Latent actions, where the environment's are continuous.", low=1, high=64
     )
-    layers: tuple[int, ...] = setting((64, 64), "Hidden layers of each network.", low=1, high=4096)
-    encoder_layers: tuple[int, ...] | None = setting(
-        None, "Hidden layers of the state encoder, where not --layers.", low=1, high=4096
+    layers: tuple[int, ...] = setting(
+        (64, 64), "Hidden layers of the other networks.", low=1, high=4096
+    )
+    encoder_layers: tuple[int, ...] = setting(
+        (128, 128), "Hidden layers of the state encoder.", low=1, high=4096
     )
     activation: str = setting("relu", "Of the hidden layers.", choices=ACTIVATIONS)
     encoder_temperature: float = _temperature(1.0, "state encoder")
@@ -53,8 +55,8 @@ class ObjectiveSettings(Checked):
     adam_beta_1: float = setting(0.9, "Adam's β₁.", low=0, high=0.9999)
     adam_beta_2: float = setting(0.999, "Adam's β₂.", low=0, high=0.999999)
     imitation_weight: float = _weight(10.0, "closed_form: weight of the teacher's action.")
-    reconstruction_weight: float = _weight(0.3, "closed_form: weight of the decoded observation.")
-    reward_weight: float = _weight(1.0, "closed_form: weight of the reward's error.")
+    reconstruction_weight: float = _weight(0.1, "closed_form: weight of the decoded observation.")
+    reward_weight: float = _weight(0.3, "closed_form: weight of the reward's error.")
     transition_weight: float = _weight(0.2, "Weight of the transition loss: the paper's β on L_P.")
     steady_state_weight: float = _weight(0.01, "Weight of the prior's loss: the paper's β on W_ξ.")
     n_critic: int = setting(5, "adversarial: steps for each update of the model.", low=1, high=100)
@@ -138,6 +140,9 @@ class RunSettings(Checked):
     save_dir: str | None = setting(None, "The run folder; by default runs/ENV-seedN.")
     seed: int = setting(1, "Decides every episode and every weight.", low=0, high=2**31 - 1)
     overwrite: bool = setting(False, "Replace the run that the folder holds.")
+    trained: str | None = setting(
+        None, "Take the trained networks of this run, and only fit and certify the model anew."
+    )
     max_env_steps: int | None = setting(
         None,
         "Play fewer episodes where the run would take more than about this many environment "
@@ -149,3 +154,45 @@ class RunSettings(Checked):
     model: ModelSettings = ModelSettings()
     training: TrainingSettings = TrainingSettings()
     objective: ObjectiveSettings = ObjectiveSettings()
+
+
+@dataclasses.dataclass(frozen=True)
+class FinishedRun(Checked):
+    save_dir: str = setting("", "The run folder.")
+    import_modules: tuple[str, ...] = setting(
+        (), "A module that the run was made with, which you trust.", flag="import_module"
+    )
+    policy_path: str | None = setting(None, "The teacher again, if it is module:function.")
+
+    def __post_init__(self) -> None:
+        if not self.save_dir:
+            raise InputError("name the run folder with --save_dir")
+
+
+@dataclasses.dataclass(frozen=True)
+class CertifySettings(Checked):
+    place: FinishedRun
+    properties: tuple[str, ...] = setting(
+        (), "Work on this property, and not on those of the certificate.", flag="property"
+    )
+    width: float | None = setting(None, "Stop when the intervals are this narrow.", low=1e-12)
+    max_episodes: int | None = setting(
+        None, "Stop when each policy has this many episodes in all.", low=1, high=10**9
+    )
+    max_seconds: float | None = setting(
+        None, "Start no more episodes after this long; 300 without --max_episodes.", low=1e-3
+    )
+    deployed: str | None = setting(
+        None,
+        "Who plays and decides; by default as in the run.",
+        choices=("both", "latent", "teacher"),
+    )
+    workers: int | None = setting(
+        None,
+        "Processes that play; by default one a core, or one with --num_envs=1.",
+        low=1,
+        high=1024,
+    )
+    assume_independent: bool = setting(
+        False, "Go on even if the run's episodes no longer replay; this is recorded."
+    )

@@ -84,7 +84,7 @@ def arguments(settings: Any) -> list[str]:
         if dataclasses.is_dataclass(value):
             lines += arguments(value)
         elif field.metadata:
-            lines += [f"--{flag_name(field)}={text}" for text in _texts(value)]
+            lines += [f"--{flag_name(field)}={text}" for text in texts(value)]
     return lines
 
 
@@ -100,17 +100,18 @@ def usage(kind: type) -> str:
     for field, _ in _flags(kind):
         doc, choices = field.metadata["doc"], field.metadata["choices"]
         doc += f" One of: {', '.join(choices)}." if choices else ""
-        doc += "".join(f" [{text}]" for text in _texts(field.default) if text)
+        doc += "".join(f" [{text}]" for text in texts(field.default) if text)
         entries.append((flag_name(field), doc))
     return "\n".join(
         f"  --{name}\n" + textwrap.indent(textwrap.fill(doc, 90), " " * 6) for name, doc in entries
     )
 
 
-def _texts(value: Any) -> list[str]:
-    if value is None or value == ():
+def texts(value: Any) -> list[str]:
+    """The values that a flag must be given to make this setting."""
+    if value is None or value in ((), []):
         return []
-    if not isinstance(value, tuple):
+    if not isinstance(value, tuple | list):
         value = (str(value).lower() if isinstance(value, bool) else str(value),)
     if isinstance(value[0], str):
         return [" ".join(text.splitlines()) for text in value]

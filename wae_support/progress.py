@@ -14,10 +14,10 @@ class Reporter:
         if not self._quiet:
             tqdm.write(text, file=sys.stderr)
 
-    def bar(self, what: str, total: int, unit: str, done: int = 0) -> Any:
+    def bar(self, what: str, total: int | None, unit: str, done: int = 0) -> Any:
         hidden = self._quiet or not sys.stderr.isatty()
         if hidden:
-            self.say(f"{what}: up to {total} {unit}s")
+            self.say(f"{what}: up to {total} {unit}s" if total else what)
         return tqdm(
             desc=f"{what:<18}",
             total=total,

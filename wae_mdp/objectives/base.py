@@ -8,10 +8,14 @@ import numpy as np
 import tensorflow as tf
 
 from reinforcement_learning.replay import ReplayBuffer
+from wae_mdp.distributions import pack
 from wae_mdp.learner import Objective, Term, Terms
 from wae_mdp.model import LatentModel, context
 from wae_mdp.samples import Samples
 from wae_mdp.settings import ObjectiveSettings, TrainingSettings
+from wae_support.batching import in_chunks
+
+CANDIDATES = 60_000  # uniform rows, from which a call's batches are drawn by priority
 
 
 class Encoded(NamedTuple):
@@ -66,7 +70,26 @@ class ModelObjective(Objective):
         self, replay: ReplayBuffer, steps: int, first_step: int, rng: np.random.Generator
     ) -> Samples:
         """The batches [steps, B] of the next call to the learner."""
-        return replay.sample((steps, self.training.batch_size), rng)
+        model, shape = self.model, (steps, self.training.batch_size)
+        exponent, correction = self.priority_exponents(first_step)
+        if not exponent:
+            return replay.sample(shape, rng)
+        rows = replay.sample((min(CANDIDATES, steps * shape[1]),), rng)
+        free = in_chunks(lambda x: model.free_logits(model.features(x)) > 0, rows.observation)
+        codes = pack(model.code(rows.exact, free.astype(np.float32))).numpy()
+        _, bucket, counts = np.unique(codes, return_inverse=True, return_counts=True)
+        priority = counts[bucket] ** -exponent
+        rows = rows._replace(weight=(priority**-correction).astype(np.float32))
+        chosen = rng.permuted(
+            np.repeat(
+                np.arange(len(codes)), rng.multinomial(np.prod(shape), priority / priority.sum())
+            )
+        )
+        return Samples(*(column.take(chosen.reshape(shape), axis=0) for column in rows))
+
+    def priority_exponents(self, step: int) -> tuple[float, float]:
+        """How strongly replay favours rare codes, and how far `weight` undoes that, from 0 to 1."""
+        return 0.0, 0.0
 
 
 class Pair(NamedTuple):

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from reinforcement_learning.replay import ReplayBuffer
 from wae_mdp.distributions import bit_log_probabilities, relaxed_choice, tfd
 from wae_mdp.learner import Term, Terms, split_seed
 from wae_mdp.model import centre, context
@@ -15,7 +14,6 @@ from wae_mdp.samples import Samples
 
 ENTROPY_WEIGHT, PRIORITY_EXPONENT, FIRST_IMPORTANCE_EXPONENT = 10.0, 0.66, 0.4
 MIN_DEVIATION = 0.05  # of a standardised quantity; keeps the likelihood of a constant finite
-CANDIDATES = 100_000  # uniform rows, from which a call's batches are drawn by priority
 
 
 def gaussian_surprise(error: tf.Tensor, raw_deviation: tf.Tensor) -> tf.Tensor:
@@ -100,18 +98,5 @@ class Variational(ModelObjective):
             "action_entropy": Term(marginal_entropy(chances[:, None]), -remaining),
         }
 
-    def sample(
-        self, replay: ReplayBuffer, steps: int, first_step: int, rng: np.random.Generator
-    ) -> Samples:
-        """Replays rare codes more often, with weights that undo a growing part of that."""
-        model, rows = self.model, replay.sample((CANDIDATES,), rng)
-        free = tf.cast(model.free_logits(model.features(rows.observation)) > 0, tf.float32)
-        codes = model.code(rows.exact, free).numpy() @ 2.0 ** np.arange(model.size)
-        _, bucket, counts = np.unique(codes, return_inverse=True, return_counts=True)
-        priority = counts[bucket] ** -PRIORITY_EXPONENT
-        exponent = 1 - (1 - FIRST_IMPORTANCE_EXPONENT) * self._remaining(first_step)
-        rows = rows._replace(weight=(priority**-exponent).astype(np.float32))
-        chosen = rng.choice(
-            CANDIDATES, (steps, self.training.batch_size), p=priority / priority.sum()
-        )
-        return Samples(*(column[chosen] for column in rows))
+    def priority_exponents(self, step: int) -> tuple[float, float]:
+        return PRIORITY_EXPONENT, 1 - (1 - FIRST_IMPORTANCE_EXPONENT) * self._remaining(step)

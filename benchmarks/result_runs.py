@@ -1,0 +1,132 @@
+"""The runs behind the results page. Each is a real command, measured from start to exit."""
+
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+TASKS = ("CartPole-v0", "MountainCar-v0", "Acrobot-v1", "Pendulum-v1", "LunarLanderContinuous-v2")
+SEEDS = (1, 2, 3, 4, 5)
+FEWER_EPISODES = ["--episodes=300"]
+
+# The paper's own sizes take an hour or more a task. These fit a few minutes of one core.
+NARROW = ["--layers=64,64", "--encoder_layers=64,64", "--transitions_per_step=2"]
+SCALED_DOWN = {
+    "CartPole-v0": [],
+    "MountainCar-v0": [*NARROW, "--max_steps=120000"],
+    "Acrobot-v1": [*NARROW, "--max_steps=120000"],
+    "Pendulum-v1": [*NARROW, "--max_steps=120000"],
+    "LunarLanderContinuous-v2": [*NARROW, "--max_steps=120000"],
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """`variant` "counted" is the default run; "unrefined" and "network" reuse a trained one."""
+
+    task: str
+    objective: str
+    seed: int
+    variant: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.task}-{self.objective}-{self.seed}-{self.variant}"
+
+    @property
+    def parent(self) -> "Job | None":
+        trains = "counted" if self.objective == "closed_form" else "network"
+        return None if self.variant == trains else dataclasses.replace(self, variant=trains)
+
+    def flags(self, work: Path) -> list[str]:
+        if self.parent:
+            trained = work / self.parent.name
+            kind = "network" if self.variant == "network" else "counted"
+            flags = [f"--flagfile={trained / 'run.flags'}", f"--trained={trained}", *FEWER_EPISODES]
+            flags += [f"--transitions={kind}", "--refine=false", "--max_transitions=500000"]
+            return [
+                *flags,
+                "--fit_episodes=1000" if self.objective == "closed_form" else "--fit_episodes=300",
+            ]
+        flags = [f"--env_name={self.task}", f"--seed={self.seed}"]
+        if self.objective == "adversarial":
+            flags += [
+                f"--flagfile={ROOT / 'flags/paper' / self.task}.flags",
+                *SCALED_DOWN[self.task],
+            ]
+        if self.objective == "variational":
+            flags += ["--objective=variational", "--transitions=network", "--refine=false"]
+            flags += [
+                "--refit_steps=0",
+                "--early_stop=false",
+                "--exploration=0",
+                "--fit_episodes=50",
+            ]
+            flags += ["--transitions_per_step=2", "--max_steps=60000", "--cycle_steps=12000"]
+        if self.objective != "closed_form":
+            flags += [*FEWER_EPISODES, "--max_transitions=300000"]
+        return flags
+
+
+def all_jobs() -> list[Job]:
+    """Each comes after its parent."""
+    jobs = [
+        Job(task, "closed_form", seed, variant)
+        for seed in SEEDS
+        for variant in ("counted", "unrefined", "network")
+        for task in TASKS
+    ]
+    return jobs + [
+        Job(task, objective, seed, variant)
+        for variant in ("network", "unrefined")
+        for objective in ("adversarial", "variational")
+        for task in TASKS
+        for seed in (SEEDS[:3] if task == "CartPole-v0" else SEEDS[:1])
+    ]
+
+
+def measure(command: list[str], log: Path) -> dict[str, float]:
+    began = time.monotonic()
+    with log.open("w") as output:
+        process = subprocess.Popen(command, cwd=ROOT, stdout=output, stderr=subprocess.STDOUT)
+        _, status, usage = os.wait4(process.pid, 0)
+    return {
+        "status": os.waitstatus_to_exitcode(status),
+        "seconds": time.monotonic() - began,
+        "cpu_seconds": usage.ru_utime + usage.ru_stime,
+        "gigabytes": usage.ru_maxrss * 1024 / 1e9,
+    }
+
+
+def run(job: Job, work: Path, referee: Path | None) -> dict:
+    """Makes the run and keeps its figures in WORK/NAME.json."""
+    folder, log = work / job.name, work / f"{job.name}.log"
+    command = [sys.executable, "train.py", *job.flags(work), f"--save_dir={folder}", "--overwrite"]
+    result: dict = measure(command, log)
+    if result["status"]:
+        raise RuntimeError(f"{job.name} failed: see {log}")
+    result["certificate"] = json.loads((folder / "certificate.json").read_text())
+    result |= json.loads((folder / "training.json").read_text())
+    result["discounted_failure"] = _discounted_failure(
+        folder, result["certificate"]["claims"][0]["property"]
+    )
+    if referee and job.objective == "closed_form" and job.variant != "network":
+        command = [sys.executable, str(referee), str(folder), f"--env_name={job.task}"]
+        command += ["--unrefined"] * (job.variant == "unrefined")
+        scored = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+        result["referee"] = json.loads(scored.stdout.splitlines()[-1])
+    (work / f"{job.name}.json").write_text(json.dumps(result))
+    return result
+
+
+def _discounted_failure(folder: Path, text: str) -> dict:
+    from verification import claims
+    from verification.latent import load_latent
+    from verification.properties import parse
+
+    model = load_latent(folder)
+    return claims.answer(folder, model, [parse(text, model.label_names)], discount=0.99)[0]

@@ -1,0 +1,62 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+PACKAGES = ("wae_support", "verification", "policies", "reinforcement_learning", "wae_mdp")
+COMMANDS = {
+    "train": "wae_mdp.train",
+    "check": "verification.check",
+    "export": "verification.export",
+    "certify": "wae_mdp.certify",
+    "replay": "wae_mdp.replay",
+    "train-teacher": "reinforcement_learning.train_teacher",
+}
+EXTRAS = {
+    "gymnasium": ["gymnasium>=1.0"],
+    "onnx": ["onnxruntime>=1.17", "onnx>=1.15"],
+    "benchmarks": ["matplotlib>=3.8", "stormpy>=2"],
+}
+EXTRAS["test"] = [
+    *(requirement for extra in EXTRAS.values() for requirement in extra),
+    "pytest>=8",
+    "hypothesis>=6",
+    "ruff~=0.17.8",
+    "mypy~=1.10.1",
+]
+
+setup(
+    name="wae-mdp",
+    version=re.findall(r'__version__ = "(.+)"', (HERE / "wae_mdp/__init__.py").read_text())[0],
+    description="Distil an RL policy into a small latent MDP, model-check it, and certify it",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires="==3.11.*",
+    packages=[*find_packages(include=[f"{name}*" for name in PACKAGES]), "wae_mdp.flags"],
+    package_dir={"wae_mdp.flags": "flags"},
+    package_data={
+        "policies": ["teachers/**/*"],
+        "wae_mdp.flags": ["**/*.flags"],
+        "wae_mdp.report": ["templates/*"],
+    },
+    install_requires=[
+        "tensorflow~=2.15.1",
+        "tensorflow-probability~=0.23.0",
+        "tf-agents==0.19.0",
+        "gym==0.23.0",
+        "numpy>=1.26,<2",
+        "absl-py>=2",
+        "box2d>=2.3.10",
+        "scipy>=1.12",
+        "lark>=1.1",
+        "tqdm>=4.66",
+        "jinja2>=3.1",
+        "filelock>=3.13",
+        "setuptools<80",  # TensorBoard 2.15 imports pkg_resources
+    ],
+    extras_require=EXTRAS,
+    entry_points={
+        "console_scripts": [f"wae-mdp-{name} = {module}:main" for name, module in COMMANDS.items()]
+    },
+)

@@ -1,0 +1,98 @@
+"""What refinement aims at: the value gap, every deadline, and each declared probability."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy import signal
+
+from verification import checker, monitor
+from verification.latent import LatentMdp
+from verification.properties import Property
+from verification.quantities import DISCOUNT
+from wae_mdp import disagreement
+from wae_mdp.latent_policy import Walks, make_traces
+from wae_mdp.settings import ExtractionSettings
+
+LEVELS = 16  # in one deviation of a future that is not a number of steps
+MIN_PROBABILITY_ERROR = 0.003
+
+
+@dataclasses.dataclass(frozen=True)
+class Future:
+    """What really followed each observation, in one respect."""
+
+    values: np.ndarray  # [V]
+    relevance: np.ndarray  # [V] how much the observation matters to the aim
+    level: Callable[[np.ndarray], np.ndarray]  # of mean values; less than 1 apart is alike
+
+
+class Aims:
+    """Aim 0 is the value gap. One for each event's deadlines follows, then the probabilities."""
+
+    def __init__(
+        self,
+        walks: Walks,
+        names: tuple[str, ...],
+        asked: Sequence[Property],
+        settings: ExtractionSettings,
+    ) -> None:
+        self._walks, episodes = walks, walks.episodes
+        self._asked = [prop for prop in asked if prop.kind == "P" and prop.optimum is None]
+        traces = make_traces(episodes, names, walks.labels)
+        self._outcomes = [monitor.evaluate(prop, traces) for prop in self._asked]
+        self._waits = disagreement.steps_to_events(walks)
+        rewards = abs(episodes.steps.reward) * DISCOUNT**episodes.steps.step
+        deadline = settings.max_deadline_error
+        rarer = np.array([min(outcome.mean(), 1 - outcome.mean()) for outcome in self._outcomes])
+        self._tolerances = (
+            1e-9
+            + np.r_[
+                settings.max_value_gap * rewards.sum() / len(episodes.seeds),
+                np.full(self._waits.shape[1], deadline),
+                np.clip(rarer / 10, MIN_PROBABILITY_ERROR, deadline),
+            ]
+        )
+        self.future = functools.cache(self._future)
+
+    def errors(self, mdp: LatentMdp) -> tuple[float, np.ndarray, list[float]]:
+        return (
+            disagreement.value_gap(mdp, self._walks),
+            disagreement.deadline_errors(mdp, self._waits[self._walks.firsts]),
+            [
+                abs(checker.check(mdp, prop).upper - outcome.mean())
+                for prop, outcome in zip(self._asked, self._outcomes, strict=True)
+            ],
+        )
+
+    def misses(self, errors: tuple[float, np.ndarray, list[float]]) -> np.ndarray:
+        """Each error, in units of its tolerance."""
+        return np.hstack(errors) / self._tolerances
+
+    def _future(self, aim: int) -> Future:
+        walks, visits = self._walks, self._walks.episodes.lengths + 1
+        step = np.arange(visits.sum()) - np.repeat(walks.firsts, visits)
+        if aim == 0:
+            rewards = np.zeros(len(step))
+            rewards[walks.sources] = walks.episodes.steps.reward
+            ahead = signal.lfilter([1], [1, -DISCOUNT], rewards[::-1])[::-1]
+            left = np.repeat(visits - 1, visits) - step
+            ahead = ahead - DISCOUNT**left * np.repeat(ahead[walks.lasts], visits)
+            return _linear(ahead, DISCOUNT**step)
+        if aim > self._waits.shape[1]:
+            outcomes = self._outcomes[aim - 1 - self._waits.shape[1]]
+            return _linear(np.repeat(outcomes, visits), np.ones(len(step)))
+        waits = self._waits[:, aim - 1]
+        first = waits[walks.firsts]
+        scale = 3 + np.quantile(np.r_[first[np.isfinite(first)], 0], 0.9)  # keeps "never" finite
+        return Future(
+            np.exp(-waits.astype(float) / scale),
+            step <= np.repeat(first, visits),
+            lambda means: -scale * np.log(np.maximum(means, 0.01)),
+        )
+
+
+def _linear(values: np.ndarray, relevance: np.ndarray) -> Future:
+    unit = values.std() / LEVELS + 1e-12
+    return Future(values, relevance, lambda means: means / unit)

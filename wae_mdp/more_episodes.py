@@ -1,0 +1,152 @@
+"""Plays more held-out episodes of a finished run, until a width, a verdict or a budget is reached.
+
+The intervals are confidence sequences past the planned episodes, so any rule may stop this, any
+number of times. Episode n always has the same seed, however many processes play.
+"""
+
+import collections
+import contextlib
+import math
+import multiprocessing
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
+from typing import Any
+
+from reinforcement_learning.seeds import Purpose, episode_seeds
+from verification import claims
+from verification.evidence import POLICIES, Evidence, read_certificate
+from verification.latent import load_latent
+from verification.meaning import Property
+from verification.properties import parse
+from verification.traces import Traces
+from wae_mdp import certificate, run_folder, worker
+from wae_mdp.settings import CertifySettings
+from wae_mdp.source import Source
+from wae_support.errors import RunError
+from wae_support.progress import Reporter
+
+SECONDS_A_BATCH, MAX_BATCH = 3.0, 2000
+DEFAULT_SECONDS = 300.0
+GROWTH = 1.03  # of the episodes, between looks at the intervals
+
+Batch = tuple[str, int, int]  # a policy, the number of its first episode, and how many
+
+
+def certify(source: Source, settings: CertifySettings, reporter: Reporter) -> dict[str, Any]:
+    """Returns the new certificate."""
+    run = source.run
+    read_certificate(run)
+    with run_folder.locked(run):
+        facts, evidence, model = read_certificate(run), Evidence.of(run), load_latent(run)
+        asked = [parse(text, model.label_names) for text in settings.properties]
+        known = [parse(entry["property"], model.label_names) for entry in facts["claims"]]
+        deployed = settings.deployed or evidence.terms.deployed
+        goal = _Goal(evidence, model.label_names, asked or known, deployed, settings)
+        if not goal.reached():
+            policies = [policy for policy in POLICIES if deployed in ("both", policy)]
+            _play(source, evidence, facts, policies, goal, settings, reporter)
+        return certificate.issue(evidence, model, [*known, *asked], facts, deployed)
+
+
+class _Goal:
+    def __init__(
+        self,
+        evidence: Evidence,
+        label_names: Sequence[str],
+        watched: Sequence[Property],
+        deployed: str,
+        settings: CertifySettings,
+    ) -> None:
+        followed = [prop for prop in watched if prop.optimum is None]
+        probabilities = [prop for prop in followed if prop.kind == "P"]
+        self._narrowed = followed if settings.properties else probabilities or followed
+        self._observe = lambda asked: claims.observe(evidence, label_names, asked, 1.0, deployed)
+        self._keys = [key for policy, key in claims.KEYS.items() if deployed in ("both", policy)]
+        self._width, self.status = settings.width, ""
+        thresholds = [prop for prop in followed if prop.threshold]
+        verdicts = zip(thresholds, self._observe(thresholds), strict=True)
+        self._pending = [prop for prop, entry in verdicts if entry["verdict"] == "undecided"]
+        given = settings.width or settings.max_episodes or settings.max_seconds
+        self._nothing_to_do = bool(thresholds) and not self._pending and not given
+
+    def reached(self) -> bool:
+        parts = [entry[key] for entry in self._observe(self._narrowed) for key in self._keys]
+        widths = [float(p["upper"]) - float(p["lower"]) for p in parts if p["lower"] != p["upper"]]
+        self.status = f"width {max(widths, default=0):.3g}"
+        if self._pending and claims.exit_status(self._observe(self._pending)) != claims.UNDECIDED:
+            return True
+        return self._nothing_to_do or bool(self._width and max(widths, default=0) <= self._width)
+
+
+def _play(
+    source: Source,
+    evidence: Evidence,
+    facts: dict[str, Any],
+    policies: list[str],
+    goal: _Goal,
+    settings: CertifySettings,
+    reporter: Reporter,
+) -> None:
+    seconds = settings.max_seconds or (math.inf if settings.max_episodes else DEFAULT_SECONDS)
+    deadline, limit = time.monotonic() + seconds, settings.max_episodes or Purpose.HELD_OUT * 7
+    size = max(1, min(MAX_BATCH, int(2 * SECONDS_A_BATCH / facts["seconds_per_episode"])))
+    counts = {policy: len(evidence.seeds(policy)) for policy in policies}
+    source.require_same_environment(evidence, settings.assume_independent, facts)
+    single = facts["environment"]["num_envs"] == 1
+    workers = settings.workers or (1 if single else len(_cores()))
+
+    def batches(planned: dict[str, int]) -> Iterator[Batch]:
+        while (first := min(planned.values())) < limit and time.monotonic() < deadline:
+            policy = min(planned, key=planned.__getitem__)
+            planned[policy] = min(first + size, limit)
+            yield policy, first, planned[policy] - first
+
+    def job(batch: Batch) -> tuple[Source, str, Any]:
+        policy, first, count = batch
+        return source, policy, episode_seeds(facts["seed"], Purpose.HELD_OUT, count, first)
+
+    look = sum(counts.values())
+    total = len(policies) * limit if settings.max_episodes else None
+    with (
+        reporter.bar("certifying", total, "episode", look) as bar,
+        contextlib.closing(_in_order(job, batches(dict(counts)), workers)) as results,  # type: ignore[type-var]
+    ):
+        for (policy, first, count), traces in results:
+            certificate.keep(source.run, evidence.terms, policy, first, traces)
+            counts[policy] += count
+            bar.update(count)
+            if sum(counts.values()) >= look:
+                look = math.ceil(GROWTH * sum(counts.values()))
+                if goal.reached():
+                    break
+                bar.set_postfix_str(goal.status)
+
+
+def _in_order(
+    job: Callable[[Batch], tuple], batches: Iterator[Batch], workers: int
+) -> Iterator[tuple[Batch, Traces]]:
+    """Results come in the order of the seeds, so that quick episodes are not counted first."""
+    if workers == 1:
+        yield from ((batch, worker.play(*job(batch))) for batch in batches)
+        return
+    context, waiting = multiprocessing.get_context("spawn"), collections.deque()  # type: ignore[var-annotated]
+    executor = futures.ProcessPoolExecutor(workers, context, initializer=worker.start)
+    try:
+        for batch in batches:
+            waiting.append((batch, executor.submit(worker.play, *job(batch))))
+            if len(waiting) > workers:
+                batch, future = waiting.popleft()
+                yield batch, future.result()
+        yield from ((batch, future.result()) for batch, future in waiting)
+    except futures.BrokenExecutor as error:
+        raise RunError("a worker process died; the episodes played so far are kept") from error
+    finally:
+        executor.shutdown(cancel_futures=True)
+
+
+def _cores() -> Sequence[int] | set[int]:
+    return (
+        os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    )

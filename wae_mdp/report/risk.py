@@ -1,0 +1,88 @@
+"""Where the model sees risk, and what the held-out episodes show there."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from verification import checker, monitor
+from verification.evidence import Evidence
+from verification.latent import LatentMdp
+from verification.meaning import Property
+from verification.properties import parse
+from verification.quantities import RETURN
+from verification.traces import read_traces, shard_path
+from wae_mdp import run_folder
+from wae_support.files import read_arrays
+
+FALLBACK = 'P=? [F "terminated"]'
+MAX_WORK = 2e8  # entries × steps of one check, past which only step 0 is compared
+RISKIEST, SHOWN_COLUMNS = 6, 8
+
+
+class Risk:
+    """The risk of a state is the model's chance, from it, of the first probability claimed.
+
+    Where that claim wants its probability high, the risk is the chance of the opposite.
+    """
+
+    def __init__(self, evidence: Evidence, model: LatentMdp, claimed: Sequence[str]) -> None:
+        asked = [parse(text, model.label_names) for text in [*claimed, FALLBACK]]
+        self.prop = next(prop for prop in asked if prop.kind == "P" and prop.optimum is None)
+        self.opposite = bool(self.prop.threshold and ">" in self.prop.threshold.relation)
+        self.discounted = parse(RETURN, ())
+        self._model = model
+        self._traces = read_traces(
+            shard_path(evidence.run, "latent", 0), evidence.terms.hashes["latent"]
+        )
+        sample = read_arrays(evidence.run / run_folder.SAMPLE)
+        self._index, self.columns = sample["index"], sample["columns"].tolist()
+        known = self._index[sample["at"]] >= 0
+        self.observations, self.states = (
+            sample["observations"][known],
+            self._index[sample["at"]][known],
+        )
+        self.of_states = self._predict(self.prop, 0)
+
+    def _facing(self, prop: Property, values: np.ndarray) -> np.ndarray:
+        return 1 - values if prop is self.prop and self.opposite else values
+
+    def _predict(self, prop: Property, step: int) -> np.ndarray:
+        rest = dataclasses.replace(self._model, horizon=self._model.horizon - step)
+        result = checker.check(rest, prop)
+        return self._facing(prop, (result.state_lower + result.state_upper) / 2)
+
+    def against_reality(self, prop: Property) -> tuple[np.ndarray, np.ndarray]:
+        """At a few steps of each episode: the model's value from there, and what really followed."""
+        lengths, model = self._traces.lengths, self._model
+        shares = [0] if len(model.rows) * model.horizon > MAX_WORK else [0, 0.15, 0.4, 0.7]
+        firsts, pairs = np.cumsum(lengths + 1) - (lengths + 1), []
+        for step in {int(share * np.median(lengths)) for share in shares}:
+            states = self._index[firsts[lengths > step] + step]
+            observed = self._facing(prop, monitor.evaluate(prop, self._traces.suffixes(step)))
+            pairs.append(np.stack([self._predict(prop, step)[states], observed])[:, states >= 0])
+        predicted, observed = np.concatenate(pairs, axis=1)
+        return predicted, observed
+
+    def labels_of(self, state: int) -> list[str]:
+        held = np.array(self._model.label_names, object)[self._model.labels[state]].tolist()
+        return held + ["terminated"] * bool(self._model.terminated[state])
+
+    def riskiest(self) -> list[dict]:
+        """Visited states whose outcome is still open come before those in which it is settled."""
+        seen = np.unique(self.states)
+        risks = self.of_states[seen]
+        order = np.lexsort((-risks, risks > 1 - 1e-6))
+        rows = []
+        for state in seen[order[risks[order] > 1e-9]][:RISKIEST]:
+            observations = self.observations[self.states == state, :SHOWN_COLUMNS]
+            rows.append(
+                {
+                    "state": self._model.states[state],
+                    "risk": self.of_states[state],
+                    "visits": (self._index == state).sum(),
+                    "labels": self.labels_of(state),
+                    "ranges": np.stack([observations.min(0), observations.max(0)], 1).tolist(),
+                }
+            )
+        return rows

@@ -1,0 +1,88 @@
+"""Rebuilds a finished run's environment and teacher.
+
+A run folder is data. It names the modules that it needs, but none is imported unless the user
+names it again.
+"""
+
+import dataclasses
+import json
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from policies.loading import fingerprint, load_teacher
+from reinforcement_learning.pool import EnvPool, Signal
+from reinforcement_learning.settings import EnvSettings
+from verification.evidence import Evidence, read_certificate
+from verification.traces import read_traces, shard_path
+from wae_mdp import independence, run_folder
+from wae_mdp.held_out import Player
+from wae_support.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    run: Path
+    import_modules: tuple[str, ...] = ()
+    teacher: str | Callable[[Any], Any] | None = None  # where the run holds no copy
+    factory: Callable[[], Any] | None = None
+    token: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex)
+
+    def player(self, with_teacher: bool) -> Player:
+        facts = read_certificate(self.run)
+        try:
+            pool = self._pool(facts["environment"], facts["terms"]["horizon"])
+            source = self._teacher(facts) if with_teacher else None
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{self.run / run_folder.CERTIFICATE}: damaged: {error}") from error
+        teacher = load_teacher(source, pool.observations, pool.actions) if source else None
+        return Player(self.run, pool, teacher)
+
+    def require_same_environment(
+        self, evidence: Evidence, assumed: bool, facts: dict[str, Any]
+    ) -> None:
+        """Old episodes must still replay before new ones join them. An override enters `facts`."""
+        kept = read_traces(shard_path(self.run, "latent", 0), evidence.terms.hashes["latent"])
+        player = self.player(with_teacher=True)
+        again = player.play("latent", kept.seeds[: independence.REPLAYS]).plain_traces
+        player.pool.close()
+        same = np.array_equal(again.lengths, kept.lengths[: len(again.seeds)])
+        same = same and np.array_equal(again.labels, kept.labels[: len(again.labels)])
+        same = same and np.allclose(again.rewards, kept.rewards[: len(again.rewards)], atol=1e-6)
+        if not same and facts["independence"]["passed"]:
+            faults = ["the run's episodes no longer replay in this environment"]
+            independence.require_none(faults, assumed)
+            facts["independence"] = {"passed": False, "overridden": faults}
+            run_folder.write_certificate(self.run, facts)
+
+    def _pool(self, env: dict[str, Any], horizon: int) -> EnvPool:
+        if env["from_python"] and not self.factory:
+            raise InputError("this run's environment was made in Python: pass it again, as env=")
+        for module in set(env["import_modules"]) - set(self.import_modules):
+            raise InputError(
+                f"this run needs the module {module!r}; if you trust it, pass --import_module"
+            )
+        settings = EnvSettings(
+            env_name=env["name"],
+            env_suite="auto" if self.factory else env["suite"],
+            env_kwargs=json.dumps(env["kwargs"]),
+            import_modules=self.import_modules,
+            max_episode_steps=horizon,
+            num_envs=env["num_envs"],
+            factory=self.factory,
+        )
+        return EnvPool(settings, [Signal(*signal) for signal in env["signals"]])
+
+    def _teacher(self, facts: dict[str, Any]) -> Any:
+        source = self.teacher or next((self.run / run_folder.TEACHER).glob("[!.]*"), None)
+        if source is None:
+            raise InputError(
+                f"this run holds no copy of its teacher, {facts['teacher']!r}: give it again, "
+                "with --policy_path or teacher="
+            )
+        if fingerprint(source) != facts["terms"]["hashes"]["teacher"]:
+            raise InputError(f"{source} has changed: the run's episodes belong to another teacher")
+        return source
