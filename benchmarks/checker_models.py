@@ -30,7 +30,9 @@ def random_sparse(transitions: int, rng: np.random.Generator) -> Mdp:
     size = transitions // 24
     columns, weights = rng.integers(size, size=(3 * size, 8)), rng.random((3 * size, 8))
     columns[:, :2], weights[:, :2] = (1, 2), 0.03 * weights[:, :2]
-    return _model(columns, weights, 3, 0, {"goal": np.arange(size) == 1, "trap": np.arange(size) == 2})
+    return _model(
+        columns, weights, 3, 0, {"goal": np.arange(size) == 1, "trap": np.arange(size) == 2}
+    )
 
 
 def grid(transitions: int, rng: np.random.Generator) -> Mdp:

@@ -1,14 +1,15 @@
 """Results as the check command shows them: JSON entries, paths, and CSV files."""
 
 import csv
+import decimal
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from verification.checker import Result, check, witnesses
+from verification.checker import Result, witnesses
+from verification.claims import ends
 from verification.latent import LatentMdp
 from verification.mdp import Mdp
 from verification.meaning import Property
@@ -16,21 +17,25 @@ from verification.sources import Source
 from wae_support.errors import InputError
 from wae_support.files import atomic
 
-__all__ = ["check", "entry", "path_lines", "paths", "warnings", "write_schedulers", "write_values"]
-
 
 def entry(prop: Property, result: Result) -> dict:
-    """For a model that has no episodes."""
-    ends = {"lower": result.lower, "upper": result.upper}
-    value = {end: number if math.isfinite(number) else str(number) for end, number in ends.items()}
-    verdict = prop.threshold and prop.threshold.decide(result.lower, result.upper)
-    return {
-        "property": prop.text,
-        "value": value,
-        "real": None,
-        "teacher": None,
-        "verdict": verdict,
-    }
+    """For a model that has no episodes, so that the model's own value decides the verdict."""
+    found = {"property": prop.text, "value": ends(result.lower, result.upper)}
+    verdict = prop.threshold and {"verdict": prop.threshold.decide(result.lower, result.upper)}
+    return found | {"real": None, "teacher": None} | (verdict or {})
+
+
+def format_table(entries: Sequence[dict]) -> str:
+    """Twelve digits, rounded outwards."""
+    lines = []
+    for claim in entries:
+        lower, upper = (
+            f"{float(decimal.Context(12, way).create_decimal(claim['value'][end])):.12g}"
+            for end, way in (("lower", decimal.ROUND_FLOOR), ("upper", decimal.ROUND_CEILING))
+        )
+        lines.append(f"{claim['property']}   {claim.get('verdict', '').upper()}".rstrip())
+        lines.append(f"  [{lower}, {upper}]")
+    return "\n".join(lines)
 
 
 def paths(model: LatentMdp | Mdp, prop: Property, satisfying: int, breaking: int) -> dict:

@@ -1,7 +1,5 @@
 """Backward induction through a plan's stages, with a bound on all that rounding can do."""
 
-import dataclasses
-
 import numpy as np
 
 from verification.engine import sweep
@@ -56,7 +54,7 @@ def _induct(plan: Plan, final: np.ndarray, side: int) -> tuple[np.ndarray, np.nd
         largest = max(largest, reached)
     episodes = plan.episodes
     terms = np.diff(plan.mdp.transitions.indptr).max() + (episodes.mixed if episodes else 0)
-    steps = 2 + sum(stage.steps for stage in plan.stages)
+    steps = 2.0 + sum(stage.steps for stage in plan.stages)
     cancelling = episodes.mixed_reward if episodes and not plan.is_probability else 0
     if cancelling or gain.min() < 0 < gain.max():
         scale = np.full(len(values), largest + max(cancelling, abs(gain).max()))
@@ -64,9 +62,3 @@ def _induct(plan: Plan, final: np.ndarray, side: int) -> tuple[np.ndarray, np.nd
     else:
         scale = np.where(np.isfinite(values), abs(values), 0)
     return sign * values, np.expm1(2 * steps * rounding(terms)) * scale + UNDERFLOW * (1 + largest)
-
-
-def shortened(plan: Plan, steps: int) -> Plan:
-    """The plan's endless stage alone, for so many steps."""
-    assert plan.forever is not None
-    return dataclasses.replace(plan, stages=(dataclasses.replace(plan.forever, steps=steps),))

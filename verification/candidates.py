@@ -1,4 +1,10 @@
-"""Finds values that nearly solve a system. Nothing here is trusted: the engine proves the result."""
+"""Finds values that nearly solve a system. Nothing here is trusted: the engine proves the result.
+
+Gauss-Seidel sweeps finish small components and always make headway, if slowly. Policy iteration is
+fast on large ones, but fails on a scheduler that takes astronomically long to leave. So they take
+turns, with ever more sweeps. Where paths are neither very short nor very long, sweeping a single
+scheduler's rows in the order of their values is faster than either, and is tried first.
+"""
 
 import functools
 
@@ -6,14 +12,15 @@ import numpy as np
 from scipy import sparse
 
 from verification.linear import DIRECT, Solver
-from verification.mdp import rounding
+from verification.mdp import rounding, rows_of
 from verification.schedulers import best_rows
 from verification.seidel import Seidel
-from verification.system import System
-import os,time
-DEBUG=os.environ.get('CKD'); SW=int(os.environ.get('SW',10)); RED=float(os.environ.get('RED',.1)); TOW=int(os.environ.get('TOW',1));POST=int(os.environ.get('POST',0))
+from verification.system import DEEP, System
 
-_MAX_ROUNDS, _PATIENCE = 5000, 25
+_SWEEPS = (3, 100, 1000, 10_000)
+_MAX_SWEEP_WORK = 20_000_000_000  # transitions times sweeps, in one turn
+_PATIENCE = 20  # rounds of policy iteration in which the residual may fail to halve
+_SHALLOW, _ROUNDS, _CHAIN_SWEEPS = 15, 30, 16
 
 
 class Search:
@@ -21,62 +28,156 @@ class Search:
 
     def __init__(self, system: System, rows: np.ndarray | None = None) -> None:
         self.system = system
-        self.noise = float(rounding(np.diff(system.matrix.indptr).max()))
+        self.noise = rounding(np.diff(system.matrix.indptr).max())
         self.rows = rows  # the scheduler, which always leaves
         self._solver = Solver()
+        self.gave_up = False
 
-    @functools.cached_property
-    def _seidel(self) -> Seidel:
-        return Seidel(self.system.starts, self.system.matrix, self.system.groups)
-
-    def improve(self, gain: np.ndarray, values: np.ndarray, tolerance: tuple[float, float]) -> np.ndarray:
-        system, values = self.system, values.copy()
-        if system.size > DIRECT:
-            values = self._seidel(gain, system.discount, values, tolerance[0] / 2, SW)
-        least, stalled = np.inf, 0
-        for _ in range(_MAX_ROUNDS):
-            worth = gain + system.discount * (system.matrix @ values)
-            best = best_rows(worth, system.starts, system.owners)
-            allowed = tolerance[0] + tolerance[1] * abs(values[:-2])
-            allowed += self.noise / 4 * (abs(values[:-2]) + abs(gain[best]))
-            excess = np.max(abs(worth[best] - values[:-2]) / allowed)
-            if self.rows is None and excess > 1 and system.may_loop and TOW:
-                self.rows, switched = system.leaving, system.size
-            else:
-                switched = self._switch(best, worth, allowed / 2)
-            if DEBUG: print('   ',round(time.process_time(),3),f'{excess:.3g}',switched,values.min(),values.max(),self._solver._mixes_fast)
-            least, stalled = (excess, 0) if excess < least / 2 else (least, stalled + 1)
-            if not excess > 1 or stalled > (_PATIENCE if switched else 2) and (system.size > DIRECT or not switched):
-                break
-            reduction = max(RED * min(1, 10*switched / system.size + .01), 0.3 / excess)
-            step = self._solver(self._equations(), worth[self.rows] - values[:-2], reduction)
-            if not np.isfinite(step).all():
-                break
-            values[:-2] += step
-            if POST: values = self._seidel(gain, system.discount, values, tolerance[0] / 2, POST)
-        return values
+    def improve(
+        self,
+        gain: np.ndarray,
+        values: np.ndarray,
+        tolerance: tuple[float, float],
+        turns: int = len(_SWEEPS),
+    ) -> np.ndarray:
+        """Values, and `rows`, within the tolerance; or else the best that could be found."""
+        system = self.system
+        for turn, sweeps in enumerate(_SWEEPS[: 1 if self.gave_up else turns]):
+            if turn or (self.rows is None and system.size > DIRECT):
+                values, self.rows = self._sweep(gain, values, tolerance, sweeps, not turn), None
+            found, converged = self._iterate(gain, values.copy(), tolerance, fresh=turn == 0)
+            if converged:
+                return found
+        self.gave_up, self.rows = True, None
+        return self._iterate(gain, values, (np.inf, 0), fresh=False)[0]
 
     def total(self, cost: np.ndarray) -> np.ndarray:
-        """[n]: no less than the expected sum of `cost` [n] > 0 under the scheduler, if all goes well."""
+        """[n], the expected sum of `cost` [n] > 0 under `rows`, a little too high if anything."""
         equations, total, rest = self._equations(), np.zeros(len(cost)), cost
-        for _ in range(10):
-            total += self._solver(equations, rest, 0.01)
+        for _ in range(6):
+            total += self._solver(equations, rest, 0.01, changed=rest is cost)
             rest = cost - equations @ total
             if not (worst := np.max(rest / cost)) > 0.2:
                 break
         return total / (1 - worst)
 
-    def _switch(self, best: np.ndarray, worth: np.ndarray, threshold: np.ndarray) -> int:
-        """Takes the clearly better rows, except those that close a trap. Returns how many."""
+    def _greedy(
+        self, gain: np.ndarray, values: np.ndarray, tolerance: tuple[float, float]
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+        """Each row's worth [C]; the best rows and allowed residuals [n]; the worst ratio."""
+        system, own = self.system, values[:-2]
+        worth = gain + system.discount * (system.matrix @ values)
+        best = best_rows(worth, system.starts, system.owners)
+        allowed = (
+            tolerance[0] + tolerance[1] * abs(own) + self.noise / 4 * (abs(own) + abs(gain[best]))
+        )
+        return worth, best, allowed, np.max(abs(worth[best] - own) / allowed)
+
+    def _sweep(
+        self,
+        gain: np.ndarray,
+        values: np.ndarray,
+        tolerance: tuple[float, float],
+        sweeps: int,
+        first: bool,
+    ) -> np.ndarray:
+        system = self.system
+        follow = first and _SHALLOW < system.depth < DEEP
+        if follow and gain.max() < 0:  # values put states in order sooner if they start too low
+            values = np.append(np.full(system.size, 4 * system.depth * gain.mean()), system.exits)
+        sweeps = min(sweeps, _MAX_SWEEP_WORK // system.matrix.nnz)
+        values = self._seidel(gain, system.discount, values, tolerance[0] / 2, sweeps)
+        return self._follow(gain, values, tolerance) if follow else values
+
+    def _follow(
+        self, gain: np.ndarray, values: np.ndarray, tolerance: tuple[float, float]
+    ) -> np.ndarray:
+        """Modified policy iteration. Sums grow away from the goal, and probabilities shrink."""
+        system, size = self.system, self.system.size
+        states, direction = np.arange(size + 2, dtype=np.int32), 1 if system.gain.any() else -1
+        for _ in range(_ROUNDS):
+            _, best, _, excess = self._greedy(gain, values, tolerance)
+            if not excess > 1:
+                break
+            order = np.append(np.argsort(direction * abs(values[:-2])), states[-2:])
+            places, rows = np.empty_like(states), best[order[:-2]]
+            places[order], chosen = states, system.matrix[rows]
+            chain = rows_of(chosen.data, places.take(chosen.indices), chosen.indptr, size + 2)
+            sweeps = Seidel(states[:-1], chain, np.array([0, size]))
+            values = sweeps(gain[rows], system.discount, values[order], 0, _CHAIN_SWEEPS)[places]
+        return values
+
+    def _iterate(
+        self, gain: np.ndarray, values: np.ndarray, tolerance: tuple[float, float], fresh: bool
+    ) -> tuple[np.ndarray, bool]:
+        """Policy iteration. Each scheduler is evaluated only as closely as its lead deserves."""
+        system, least, stalled = self.system, np.inf, 0
+        patience = _PATIENCE if system.size > DIRECT else 2 * system.size + _PATIENCE
+        while True:
+            (worth, best, allowed, excess), own = self._greedy(gain, values, tolerance), values[:-2]
+            if self.rows is None and fresh and system.may_loop and excess > 1:
+                self.rows, switched = system.leaving, system.size
+            else:
+                switched = self._switch(best, worth, allowed / 2, worth - gain, own)
+            least, stalled = (excess, 0) if excess < least / 2 else (least, stalled + 1)
+            residual = worth[self.rows] - own
+            if excess <= 1 or (not switched and np.all(abs(residual) <= allowed / 2)):
+                return values, True
+            if stalled > patience or not np.isfinite(excess):
+                return values, False
+            share, equations = switched / system.size, self._equations()
+            reduction = max(0.1 * min(1, 10 * share + 0.01), 0.3 / excess)
+            step = self._solver(equations, residual, reduction, changed=share > 0.03)
+            if not np.linalg.norm(residual - equations @ step) < 0.9 * np.linalg.norm(residual):
+                return values, False
+            own += step
+
+    def _switch(
+        self,
+        best: np.ndarray,
+        worth: np.ndarray,
+        threshold: np.ndarray,
+        ahead: np.ndarray,
+        values: np.ndarray,
+    ) -> int:
+        """Takes the clearly better rows, except those that close a trap. Returns how many.
+
+        There is no trap if from every state the expected next value, `ahead` [C], is higher.
+        """
         old = self.rows
         rows = best if old is None else np.where(worth[best] > worth[old] + threshold, best, old)
-        if (old is None or np.any(rows != old)) and (trapped := self.system.trapped(rows)).any():
-            rows = np.where(trapped, self.system.leaving if old is None else old, rows)
+        switched = int(np.sum(rows != old))
+        if switched and np.any(ahead[rows] <= values + self.noise * abs(values)):
+            trapped = self.system.trapped(rows)
+            if trapped.any():
+                rows = np.where(trapped, self.system.leaving if old is None else old, rows)
+                switched = int(np.sum(rows != old))
         self.rows = rows
-        return int(np.sum(rows != old))
+        return switched
+
+    @functools.cached_property
+    def _seidel(self) -> Seidel:
+        return Seidel(self.system.starts, self.system.matrix, self.system.groups)
+
+    @functools.cached_property
+    def _terms(self) -> sparse.csr_array:
+        """[C + n, n]: the rows of -discount * P, and then those of the identity."""
+        matrix, size = self.system.matrix, self.system.size
+        data = np.concatenate([matrix.data, np.ones(size)])
+        columns = np.concatenate([matrix.indices, np.arange(size)], dtype=np.int32)
+        data[: matrix.nnz] *= -self.system.discount
+        exits = np.flatnonzero(columns >= size)
+        data[exits], columns[exits] = 0, 0
+        starts = np.append(matrix.indptr, matrix.nnz + np.arange(1, size + 1))
+        terms = rows_of(data, columns, starts, size)
+        terms.eliminate_zeros()
+        return terms
 
     def _equations(self) -> sparse.csr_array:
+        """[n, n], I - discount * P under `rows`."""
+        assert self.rows is not None
         size = self.system.size
-        chosen = self.system.matrix[self.rows]
-        chosen.data *= -self.system.discount
-        return (sparse.eye_array(size, size + 2, format="csr") + chosen)[:, :size]
+        pairs = self._terms[
+            np.stack([self.rows, len(self.system.gain) + np.arange(size)], 1).ravel()
+        ]
+        return rows_of(pairs.data, pairs.indices, pairs.indptr[::2].copy(), size)

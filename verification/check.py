@@ -9,30 +9,54 @@ import dataclasses
 import json
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from wae_support import command
 from wae_support.errors import InputError
 from wae_support.quiet import import_quietly
 from wae_support.settings import Checked, setting
 
+if TYPE_CHECKING:
+    from verification.sources import Source
+
 
 @dataclasses.dataclass(frozen=True)
-class Settings(Checked):
+class Question(Checked):
+    """The flags that `check` and `export` share."""
+
     model: str = setting("", "A run folder, its model/ folder, or a file in Storm's DRN format.")
     properties: tuple[str, ...] = setting(
-        (),
-        "A property; repeat for more. On a run, the default is its certificate's.",
-        flag="property",
+        (), "A property; repeat for more. A run's default is its certificate's.", flag="property"
     )
     property_file: str = setting("", "A file of properties, as PRISM and Storm read it.")
     discount: float = setting(
         1.0, "For P: a path counts discount^t if it reaches its goal at step t.", low=1e-6, high=1
     )
+
+    def load(self) -> "Source":
+        from verification.sources import load_source
+
+        if not self.model:
+            raise InputError("--model is needed: a run folder or a DRN file")
+        listed = Path(self.property_file) if self.property_file else None
+        return load_source(Path(self.model), self.properties, listed)
+
+    def check_output(self, path: Path) -> None:
+        if path.is_dir() or not path.parent.is_dir():
+            raise InputError(f"{path}: not a file in a folder that exists")
+        if path.resolve() in (Path(self.model).resolve(), Path(self.property_file).resolve()):
+            raise InputError(f"{path}: this is an input; write somewhere else")
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings(Question):
     precision: float = setting(
         1e-6, "The width of each interval; relative for values above 1.", low=1e-12, high=1
     )
     deployed: str | None = setting(
-        None, "On a run: the deployed policy whose episodes give `real`."
+        None,
+        "On a run: whose real intervals decide the verdicts.",
+        choices=("latent", "teacher", "both"),
     )
     json: bool = setting(False, "Print a JSON list, one entry a property, and nothing else.")
     witnesses: int = setting(0, "Show the N likeliest paths that satisfy each P.", low=0, high=1000)
@@ -44,37 +68,35 @@ class Settings(Checked):
 
 
 def run(settings: Settings) -> int:
-    from verification.sources import load_source
-
-    if not settings.model:
-        raise InputError("--model is needed: a run folder or a DRN file")
     outputs = [Path(name) for name in (settings.values, settings.scheduler) if name]
-    inputs = [Path(name) for name in (settings.model, settings.property_file) if name]
     for output in outputs:
-        if output.is_dir() or not output.parent.is_dir():
-            raise InputError(f"{output}: not a file in a folder that exists")
-        if [path.resolve() for path in inputs + outputs].count(output.resolve()) > 1:
-            raise InputError(f"{output}: another flag names this file too")
-    source = load_source(inputs[0], settings.properties, inputs[1] if inputs[1:] else None)
+        settings.check_output(output)
+        if output.suffix.lower() != ".csv":
+            raise InputError(f"{output}: the name must end in .csv")
+    if len({output.resolve() for output in outputs}) < len(outputs):
+        raise InputError("--values and --scheduler name the same file")
+    source = settings.load()
     if not source.properties:
         raise InputError("nothing to check: give --property or --property_file")
     if settings.deployed and not source.run:
         raise InputError("--deployed needs a run folder with its episodes")
     import_quietly("tensorflow")
-    from verification import answers, claims
+    from verification import answers, checker, claims
+    from verification.latent import LatentMdp
 
+    model, properties = source.model, source.properties
     options = {"discount": settings.discount, "precision": settings.precision}
     results = []
     if outputs or not source.run:
-        results = [answers.check(source.model, prop, **options) for prop in source.properties]
-    if source.run:
+        results = [checker.check(model, prop, **options) for prop in properties]
+    if source.run and isinstance(model, LatentMdp):
         entries = claims.answer(
-            source.run, source.model, source.properties, deployed=settings.deployed, **options
+            source.run, model, properties, deployed=settings.deployed, **options
         )
     else:
-        entries = list(map(answers.entry, source.properties, results))
-    for prop, entry in zip(source.properties, entries, strict=True):
-        entry |= answers.paths(source.model, prop, settings.witnesses, settings.counterexamples)
+        entries = list(map(answers.entry, properties, results))
+    for prop, entry in zip(properties, entries, strict=True):
+        entry |= answers.paths(model, prop, settings.witnesses, settings.counterexamples)
     if settings.scheduler:
         answers.write_schedulers(Path(settings.scheduler), source, results)
     if settings.values:
@@ -82,8 +104,9 @@ def run(settings: Settings) -> int:
     if settings.json:
         print(json.dumps(entries, indent=1, allow_nan=False))
     else:
-        print(claims.format_table(entries), *answers.path_lines(entries), sep="\n")
-    for warning in answers.warnings(source.model, entries, settings.precision):
+        table = claims.format_table if source.run else answers.format_table
+        print(table(entries), *answers.path_lines(entries), sep="\n")
+    for warning in answers.warnings(model, entries, settings.precision):
         print(f"warning: {warning}", file=sys.stderr)
     return claims.exit_status(entries)
 

@@ -91,7 +91,8 @@ def _solve(plan: Plan, prop: Property, precision: float, size: int) -> Result:
     return Result(
         lower,
         upper,
-        *(bounds[:, :size] + 0.0),
+        bounds[0, :size] + 0.0,
+        bounds[1, :size] + 0.0,
         lambda: schedule(plan, final, endless() if endless else None),
         not plan.mdp.is_chain,
     )

@@ -235,7 +235,7 @@ def _model(header: _Header, body: dict[str, np.ndarray], labelings: list[str]) -
     sums = np.add.reduceat(chances, rows[:-1])
     cause = "this action's probabilities sum to {:.10g}, not 1"
     refuse(abs(sums - 1) > SUM_TOLERANCE * 0.999, _ACTION, cause, sums)
-    if header.choices not in (None, len(sums)):
+    if header.choices is not None and header.choices != len(sums):
         cause = f"@nr_choices announces {header.choices} choices, but the file has {len(sums)}"
         raise _Fault(last_line, cause + ": is it truncated?" * (len(sums) < header.choices))
 
@@ -251,4 +251,6 @@ def _model(header: _Header, body: dict[str, np.ndarray], labelings: list[str]) -
     refuse(np.cumsum(labels["init"]) > 1, _STATE, "a second initial state is not supported")
     earned = np.repeat(body["state_rewards"], np.diff(starts), 0) + body["action_rewards"]
     rewards = dict(zip(header.reward_names, np.ascontiguousarray(earned.T), strict=True))
-    return Mdp(starts, rows_of(chances, columns, rows, header.states), labels["init"], labels, rewards)
+    return Mdp(
+        starts, rows_of(chances, columns, rows, header.states), labels["init"], labels, rewards
+    )

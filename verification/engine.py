@@ -1,11 +1,14 @@
 """Bellman sweeps in float64. One traced function serves every model and every property."""
 
+import itertools
+
 import numpy as np
 import tensorflow as tf
 from scipy import sparse
 
-from verification.mdp import TINY, rounding
+from verification.mdp import TINY, rounding, rows_of
 
+_BLOCK = 1 << 18
 _VECTOR, _NUMBER = tf.TensorSpec([None], tf.float64), tf.TensorSpec([], tf.float64)
 
 
@@ -23,24 +26,40 @@ def sweep(
 
     `matrix` is [C, N], `owners` and `gain` are [C], and `values` is [N]. `settled` is a mask [N]
     and the values that hold there. Sizes are cut to `ceiling`. Returns v, and the largest finite
-    size that it had on the way. A single step may have fewer owners than columns.
+    size that it had on the way. For a single step, the owners need not be the columns.
     """
     entries = np.empty((matrix.nnz, 2), np.int64)
     entries[:, 0] = np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
     entries[:, 1] = matrix.indices
     mask, fixed = settled or (np.zeros(1, bool), np.zeros(1))
     scalars = np.int64(steps), np.float64(discount), np.float64(ceiling)
-    result, largest = _sweeps(entries, matrix.data, owners, gain, values, mask, fixed, *scalars)
+    # Handing each small operation to a thread pool costs more than the operation.
+    with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+        result, largest = _sweeps(entries, matrix.data, owners, gain, values, mask, fixed, *scalars)
     return result.numpy(), float(largest)
 
 
 def backup_bound(
-    matrix: sparse.csr_array, owners: np.ndarray, gain: np.ndarray, discount: float, values: np.ndarray
+    matrix: sparse.csr_array,
+    owners: np.ndarray,
+    gain: np.ndarray,
+    discount: float,
+    values: np.ndarray,
 ) -> np.ndarray:
     """No less than one sweep in exact arithmetic: its inputs are raised by all that it can lose."""
     slack = rounding(np.diff(matrix.indptr).max())
-    raised = gain + slack * abs(gain) + TINY, values + slack * abs(values)
-    return sweep(matrix, owners.astype(np.int32, copy=False), raised[0], discount, raised[1])[0]
+    gain, raised = gain + slack * abs(gain) + TINY, tf.constant(values + slack * abs(values))
+    # Whole states, about _BLOCK entries at a time, which keeps the working memory in the cache.
+    marks = np.searchsorted(matrix.indptr, np.arange(0, matrix.nnz, _BLOCK), side="right") - 1
+    cuts = [*np.unique(np.searchsorted(owners, owners[marks])), len(owners)]
+    bounds = []
+    for low, high in itertools.pairwise(cuts):
+        starts = matrix.indptr[low : high + 1]
+        edges = slice(starts[0], starts[-1])
+        block = rows_of(matrix.data[edges], matrix.indices[edges], starts - starts[0], len(values))
+        local = (owners[low:high] - owners[low]).astype(np.int32)
+        bounds.append(sweep(block, local, gain[low:high], discount, raised)[0])
+    return np.concatenate(bounds)
 
 
 @tf.function(
@@ -82,7 +101,7 @@ def _sweeps(
         )
         best = tf.math.segment_max(gain + discount * tf.reshape(expected, [-1]), owners)
         new = tf.where(mask, fixed, tf.maximum(tf.minimum(best, ceiling), -ceiling))
-        same = tf.equal(new, values[: tf.size(new)])
+        same = tf.equal(new[: tf.size(values)], values[: tf.size(new)])
         left = tf.where(tf.reduce_all(same), tf.zeros_like(left), left - 1)
         return left, tf.ensure_shape(new, [None]), tf.maximum(largest, size(new))
 

@@ -83,7 +83,7 @@ def episodic(model: LatentMdp, follow_policy: bool) -> Episodic:
     earned = np.where(model.known & ~model.terminated[:, None], model.rewards, np.nan).ravel()
     for name, values, extremes in (
         ("reward", earned, model.reward_range),
-        ("steps", np.ones(len(earned)), (1, 1)),
+        ("steps", np.ones(len(earned)), np.ones(2)),
     ):
         for bound, extreme, side in zip(BOUNDS, extremes, (min, max), strict=True):
             rewards[f"{name}_{bound}"] = mixture @ np.nan_to_num(values, nan=extreme)

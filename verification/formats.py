@@ -29,13 +29,18 @@ def drn_lines(mdp: Mdp) -> Iterator[str]:
 
 def prism_files(mdp: Mdp) -> dict[str, Iterator[str]]:
     """The lines of each file, by the ending of its name."""
-    files = {".tra": _prism_edges(mdp, None), ".sta": _prism_states(mdp), ".lab": _prism_labels(mdp)}
+    files = {
+        ".tra": _prism_edges(mdp, None),
+        ".sta": _prism_states(mdp),
+        ".lab": _prism_labels(mdp),
+    }
     for index, name in enumerate(mdp.rewards):
         files[f".{name}.trew"] = _prism_edges(mdp, index)
     return files
 
 
-def dot_lines(mdp: Mdp) -> Iterator[str]:
+def dot_lines(mdp: Mdp, numbers: np.ndarray) -> Iterator[str]:
+    """`numbers` [S] are what the states are called."""
     if mdp.size > MAX_DRAWN_STATES or mdp.transitions.nnz > MAX_DRAWN_TRANSITIONS:
         raise InputError(
             f"Graphviz is for up to {MAX_DRAWN_STATES} states and {MAX_DRAWN_TRANSITIONS:,} "
@@ -44,7 +49,7 @@ def dot_lines(mdp: Mdp) -> Iterator[str]:
     yield "digraph model {\n  rankdir=LR;\n  node [shape=box, style=rounded];\n"
     for state, names, choices in _states(mdp):
         shown = "\\n".join(name.replace("\\", "\\\\").replace('"', '\\"') for name in names)
-        yield f'  s{state} [label="{state}\\n{shown}"];\n'
+        yield f'  s{state} [label="{numbers[state]}\\n{shown}"];\n'
         for index, (rewards, edges) in enumerate(choices):
             source, earned = f"s{state}", "".join(f" [{reward:.4g}]" for reward in rewards)
             if len(choices) > 1 or any(rewards):

@@ -39,27 +39,34 @@ class Graph:
         """The states that have one of these rows."""
         return np.bincount(self.owners[rows], minlength=self.size) > 0
 
-    def search_back(self, targets: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-        """The states that can reach `targets`, as indices, the nearest first."""
+    def search_back(
+        self, targets: np.ndarray, allowed: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The states that can reach `targets`, nearest first; and each one's next, or N."""
         root, entering = self.size, self._entering
         sources = np.where(allowed, self.owners, np.int32(root)).take(entering.indices)
         columns = np.concatenate([sources, np.flatnonzero(targets)], dtype=np.int32)
         graph = _square(columns, np.append(entering.indptr, len(columns)))
-        return csgraph.breadth_first_order(graph, root, return_predecessors=False)[1:]
+        order, ahead = csgraph.breadth_first_order(graph, root)
+        return order[1:], ahead
 
     def can_reach(self, targets: np.ndarray, allowed: np.ndarray) -> np.ndarray:
         if not targets.any():
             return targets.copy()
-        return np.bincount(self.search_back(targets, allowed), minlength=self.size) > 0
+        return np.bincount(self.search_back(targets, allowed)[0], minlength=self.size) > 0
 
-    def cannot_avoid(self, targets: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The states whose every allowed row may lead to `targets`; and the rows that avoid them."""
+    def cannot_avoid(
+        self, targets: np.ndarray, allowed: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The states whose every allowed row may lead to `targets`; and the rows that never do."""
         caught, safe = targets.copy(), allowed & ~targets[self.owners]
         left = np.bincount(self.owners[safe], minlength=self.size)
         frontier = np.flatnonzero(targets)
         while len(frontier):
             starts, rows = self._entering.indptr, self._entering.indices
-            if len(frontier) < _SMALL_FRONTIER and np.all(starts[frontier + 1] - starts[frontier] < 64):
+            if len(frontier) < _SMALL_FRONTIER and np.all(
+                starts[frontier + 1] - starts[frontier] < 64
+            ):
                 frontier = self._trickle(frontier.tolist(), safe, left, caught)
                 continue
             hit = rows[spans(starts, frontier)]
@@ -87,7 +94,9 @@ class Graph:
                         frontier.append(owner)
         return np.array(frontier, int)
 
-    def surely_reach(self, targets: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def surely_reach(
+        self, targets: np.ndarray, allowed: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The states that can reach `targets` with probability 1, and the rows that keep it so."""
         lost = np.zeros(self.size, bool)
         while (cut_off := ~self.can_reach(targets, allowed) & ~lost).any():
@@ -96,7 +105,7 @@ class Graph:
         return ~lost, allowed
 
     def components(self, allowed: np.ndarray) -> np.ndarray:
-        """int [N], the strongly connected component of each state. Successors have lower numbers."""
+        """int [N], each state's strongly connected component. Successors have lower numbers."""
         if (key := allowed.tobytes()) in self._components:
             return self._components[key]
         entering = self._entering
@@ -125,7 +134,7 @@ class Graph:
 
     def towards(self, targets: np.ndarray, allowed: np.ndarray) -> np.ndarray:
         """int [N]: rows under which every state that can reach `targets` keeps a way there."""
-        order = self.search_back(targets, allowed)
+        order, _ = self.search_back(targets, allowed)
         rank = np.full(self.size, self.size, np.int32)
         rank[order] = np.arange(len(order))
         own = np.repeat(rank[self.owners], np.diff(self.matrix.indptr))
@@ -148,7 +157,9 @@ def spans(starts: np.ndarray, which: np.ndarray) -> np.ndarray:
     """Every place of these segments, one segment after the other."""
     counts = starts[which + 1] - starts[which]
     ends = np.cumsum(counts)
-    return np.repeat(starts[which] - ends + counts, counts) + np.arange(ends[-1] if len(ends) else 0)
+    return np.repeat(starts[which] - ends + counts, counts) + np.arange(
+        ends[-1] if len(ends) else 0
+    )
 
 
 def _square(columns: np.ndarray, starts: np.ndarray) -> sparse.csr_array:

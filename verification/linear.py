@@ -10,7 +10,8 @@ from verification.mdp import rows_of, segment_ids
 from verification.schedulers import best_rows
 
 DIRECT = 1000  # up to so many states, factorise
-_KRYLOV_STEPS, _CYCLES, _RESTART = 25, 60, 15
+_KRYLOV_STEPS, _CYCLES, _RESTART = 12, 60, 15
+_COARSEST = 500
 _DAMPING = 0.8
 
 
@@ -19,43 +20,55 @@ class Solver:
 
     def __init__(self) -> None:
         self._mixes_fast = True
+        self._cycle: Callable[[np.ndarray], np.ndarray] | None = None
         self._aggregates: list[np.ndarray] = []
 
-    def __call__(self, matrix: sparse.csr_array, right: np.ndarray, reduction: float) -> np.ndarray:
-        """`matrix` is I - P. Tries to shrink the residual by the factor `reduction`."""
+    def __call__(
+        self, matrix: sparse.csr_array, right: np.ndarray, reduction: float, changed: bool
+    ) -> np.ndarray:
+        """Tries to shrink the residual by the factor `reduction`.
+
+        `matrix` is I - P. Unless it has `changed` much, the last multigrid cycle serves again.
+        """
         if len(right) <= DIRECT:
             return _factorised(matrix)(right)
-        scale = np.linalg.norm(right)
+        scale = float(np.linalg.norm(right))
         if self._mixes_fast:
             found, _ = linalg.bicgstab(matrix, right / scale, rtol=reduction, maxiter=_KRYLOV_STEPS)
-            if np.linalg.norm(right / scale - matrix @ found) <= max(reduction, 0.01):
+            if np.linalg.norm(right / scale - matrix @ found) <= max(reduction, 0.03):
                 return found * scale
             self._mixes_fast = False
-        cycle, found = self._multigrid(matrix, 0), np.zeros(len(right))
+        found = np.zeros(len(right))
         for _ in range(_CYCLES // _RESTART):
-            step, right = _gcr(matrix, cycle, right, _RESTART, reduction * scale)
-            found += step
+            if changed or self._cycle is None:
+                self._cycle = self._multigrid(matrix, 0)
+            step, right = _gcr(matrix, self._cycle, right, _RESTART, reduction * scale)
+            found, changed = found + step, not changed and not found.any()
             if not np.linalg.norm(right) > reduction * scale:
                 break
         return found
 
-    def _multigrid(self, matrix: sparse.csr_array, level: int) -> Callable[[np.ndarray], np.ndarray]:
+    def _multigrid(
+        self, matrix: sparse.csr_array, level: int
+    ) -> Callable[[np.ndarray], np.ndarray]:
         """Notay's K-cycle with Jacobi smoothing. The first matrix's aggregates serve later ones."""
         size = matrix.shape[0]
-        if size <= DIRECT:
+        if size <= _COARSEST:
             return _factorised(matrix)
         if level == len(self._aggregates):
             self._aggregates.append(_aggregated(matrix))
         parents = self._aggregates[level]
         count = parents.max() + 1
-        gather = sparse.csc_array((np.ones(size), parents, np.arange(size + 1, dtype=np.int32))).tocsr()
+        gather = sparse.csc_array(
+            (np.ones(size), parents, np.arange(size + 1, dtype=np.int32))
+        ).tocsr()
         coarse = gather @ rows_of(matrix.data, parents.take(matrix.indices), matrix.indptr, count)
         below, damped = self._multigrid(coarse, level + 1), _DAMPING / matrix.diagonal()
 
         def cycle(right: np.ndarray) -> np.ndarray:
             found = damped * right
             rest = gather @ (right - matrix @ found)
-            if count > DIRECT and 2.5 * coarse.nnz < matrix.nnz:
+            if count > _COARSEST and 2.5 * coarse.nnz < matrix.nnz:
                 found += _gcr(coarse, below, rest, 2, 0)[0].take(parents)
             else:
                 found += below(rest).take(parents)

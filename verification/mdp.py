@@ -82,13 +82,13 @@ def rows_of(
     return sparse.csr_array(parts, shape=(len(starts) - 1, width))
 
 
-def rounding(terms: int | np.ndarray) -> np.ndarray:
+def rounding(terms: int) -> float:
     """Bounds the error of a backup over so many successors, relative to |r| + P |v|.
 
     The dot product costs (terms + 2) units. A stored row sums to 1 within 5 (terms + 2) units.
     The rest covers reading decimals, the discount, and the arithmetic on this very bound.
     """
-    return 8 * (np.asarray(terms) + 4) * UNIT
+    return 8 * (int(terms) + 4) * UNIT
 
 
 def _stochastic(matrix: sparse.csr_array) -> sparse.csr_array:

@@ -33,6 +33,8 @@ class Formula:
         """In PRISM's syntax."""
         if not self.operands:
             return f'"{self.name}"' if self.operator == "label" else "true"
+        if self == ~TRUE:
+            return "false"
         if self.operator == "<=>":
             left, right = self.operands
             return str((left & right) | (~left & ~right))

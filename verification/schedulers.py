@@ -24,7 +24,7 @@ class Scheduler:
 
 def best_rows(worth: np.ndarray, starts: np.ndarray, owners: np.ndarray) -> np.ndarray:
     """int [S], the first of each state's rows that has the highest `worth` [C]."""
-    if len(worth) == len(starts) - 1:
+    if len(worth) == len(starts) - 1 and np.all(np.diff(starts) == 1):
         return starts[:-1]
     best = np.full(len(starts) - 1, -np.inf)
     np.maximum.at(best, owners, worth)
@@ -40,7 +40,7 @@ def schedule(plan: Plan, final: np.ndarray, endless: np.ndarray | None) -> Sched
     sign, side = (1, 0) if plan.maximise else (-1, 1)
     kind = np.min_scalar_type(np.diff(mdp.starts).max())
     step = sum(stage.steps for stage in plan.stages)
-    steps, table = [], []
+    steps, table = list[int](), list[np.ndarray]()
 
     def note(step: int, rows: np.ndarray) -> None:
         choices = (rows - mdp.starts[:-1]).astype(kind)

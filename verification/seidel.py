@@ -10,6 +10,7 @@ from scipy import sparse
 from tensorflow.compiler.tf2xla.python.xla import dynamic_update_slice
 
 SMALL_COMPONENT, SMALL_SWEEPS = 64, 200
+_ALIGNMENT = 64  # bytes
 
 
 class Seidel:
@@ -39,9 +40,13 @@ class Seidel:
 
 
 def _padded(array: np.ndarray, size: int, kind: type) -> tf.Tensor:
-    padded = np.zeros(size, kind)
+    """TensorFlow shares memory that is aligned, so the padding is never touched."""
+    memory = np.zeros(size * np.dtype(kind).itemsize + _ALIGNMENT, np.uint8)
+    padded: np.ndarray = memory[-memory.ctypes.data % _ALIGNMENT :][
+        : len(memory) - _ALIGNMENT
+    ].view(kind)
     padded[: len(array)] = array
-    return tf.constant(padded)
+    return tf.experimental.dlpack.from_dlpack(padded.__dlpack__())
 
 
 _INTEGER, _INTEGERS = tf.TensorSpec([], tf.int32), tf.TensorSpec([None], tf.int32)
@@ -87,7 +92,8 @@ def _solve(
         def choose(row: tf.Tensor, best: tf.Tensor) -> tuple:
             total, loop = over(rows, row, add, zero, zero)
             step = tf.gather(gain, row) + discount * total - old
-            return (tf.maximum(best, step / tf.maximum(1 - discount * loop, 1e-12)),)
+            leaving = 1 - discount * loop  # dividing by it sums a self-loop's whole series
+            return (tf.maximum(best, step / tf.where(leaving > 1e-12, leaving, zero + 1)),)
 
         old = tf.gather(values, state)
         (step,) = over(starts, state, choose, -infinity)

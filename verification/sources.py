@@ -1,7 +1,6 @@
 """What the commands are given: a run, a model alone or a model file, and properties."""
 
 import dataclasses
-import json
 from pathlib import Path
 
 from verification.latent import LatentMdp, load_latent
@@ -9,7 +8,7 @@ from verification.mdp import Mdp
 from verification.properties import Property, parse, read_properties
 from verification.syntax import tree_of
 from wae_support.errors import InputError
-from wae_support.files import read_text
+from wae_support.files import read_json
 from wae_support.quiet import import_quietly
 
 CERTIFICATE = "certificate.json"
@@ -71,6 +70,6 @@ def parse_for(model: LatentMdp | Mdp, text: str) -> Property:
 
 def _claimed(certificate: Path) -> list[str]:
     try:
-        return [claim["property"] + "" for claim in json.loads(read_text(certificate))["claims"]]
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        return [claim["property"] + "" for claim in read_json(certificate)["claims"]]
+    except (KeyError, TypeError) as error:
         raise InputError(f"{certificate}: damaged: it lists no properties ({error})") from error

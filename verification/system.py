@@ -13,6 +13,7 @@ from verification.mdp import offsets, rows_of, segment_ids
 from verification.plan import Plan
 from verification.schedulers import best_rows
 
+DEEP = 200
 _CYCLE_ROUNDS, _CYCLE_SWEEPS = 40, 50
 
 
@@ -30,6 +31,7 @@ class System:
     discount: float
     exits: np.ndarray  # [2]
     groups: np.ndarray  # where each strongly connected component starts; successors come first
+    depth: int  # the longest of the shortest paths to the goal, or DEEP if that is less
     may_loop: bool
 
     @property
@@ -63,7 +65,7 @@ class System:
 
 @dataclasses.dataclass(frozen=True)
 class Reduction:
-    """The system maximises: for a minimum, its values are those of the plan with the sign changed."""
+    """The system maximises: for a minimum, its values are the plan's with the sign changed."""
 
     system: System
     places: np.ndarray  # int [N], each state's column in the system
@@ -104,7 +106,7 @@ def reduce(plan: Plan) -> Reduction:
     allowed = split.allowed & split.open[graph.owners]
     idle = allowed & (split.idle if split.idle is not None and not plan.mdp.is_chain else False)
     merged, inside = graph.end_components(idle)
-    states, heads, groups = _ordered(graph, split.open, allowed, merged, goal | split.one)
+    states, heads, groups, depth = _ordered(graph, split.open, allowed, merged, goal | split.one)
     size = int(heads.sum())
     places = (size + np.broadcast_to(split.one, graph.size)).astype(np.int32)
     places[states] = np.cumsum(heads) - 1
@@ -118,6 +120,7 @@ def reduce(plan: Plan) -> Reduction:
         plan.discount,
         np.array([0.0, sign * stage.values[0].max()]),
         groups,
+        depth,
         split.may_loop,
     )
 
@@ -134,9 +137,13 @@ def reduce(plan: Plan) -> Reduction:
 
 def _ordered(
     graph: Graph, open_: np.ndarray, allowed: np.ndarray, merged: np.ndarray, goal: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The open states, by component and then by distance; which begin a system state; groups."""
-    components, nearest = graph.components(allowed).astype(np.int64), graph.search_back(goal, allowed)
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+    """The open states, by component, then distance; which begin a system state; groups; depth."""
+    components = graph.components(allowed).astype(np.int64)
+    nearest, ahead = graph.search_back(goal, allowed)
+    depth, state = 0, nearest[-1] if len(nearest) else graph.size
+    while state != graph.size and depth < DEEP:
+        depth, state = depth + 1, ahead[state]
     rank = 2 * graph.size - np.arange(graph.size)
     rank[nearest] = np.arange(len(nearest))
     shared = np.full(graph.size, 2 * graph.size)
@@ -145,7 +152,7 @@ def _ordered(
     order = np.argsort(keys)
     states, heads = np.flatnonzero(open_)[order], np.diff(keys[order], prepend=-1) != 0
     groups = np.flatnonzero(np.diff(components[states[heads]], prepend=-1))
-    return states, heads, np.append(groups, heads.sum())
+    return states, heads, np.append(groups, heads.sum()), depth
 
 
 def _highest_chance(graph: Graph, goal: np.ndarray, live: np.ndarray, plain: bool) -> _Split:

@@ -1,0 +1,49 @@
+"""Writes a model, and its properties translated, for Storm, PRISM or Graphviz.
+
+  python -m verification.export --model=RUN --output=FILE
+
+The ending of FILE picks the format: .drn (Storm), .tra (PRISM's explicit files), .dot (Graphviz).
+"""
+
+import dataclasses
+import sys
+from pathlib import Path
+
+from verification.check import Question
+from wae_support import command
+from wae_support.errors import InputError
+from wae_support.settings import setting
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings(Question):
+    output: str = setting("", "The model file to write. Its companions get the same stem.")
+    overwrite: bool = setting(False, "Replace files that exist.")
+
+
+def run(settings: Settings) -> int:
+    if not settings.output:
+        raise InputError("--output is needed: a file that ends in .drn, .tra or .dot")
+    output = Path(settings.output)
+    if not output.parent.is_dir():
+        raise InputError(f"{output.parent}: no such folder")
+    from verification import exporting
+
+    exporting.check_suffix(output)
+    source = settings.load()
+    files = exporting.exported(source.model, source.properties, output, settings.discount)
+    for path in files:
+        settings.check_output(path)
+        if path.exists() and not settings.overwrite:
+            raise InputError(f"{path} exists; --overwrite replaces it")
+    exporting.write(files)
+    print(*files, sep="\n")
+    return 0
+
+
+def main() -> int:
+    return command.run(__doc__, Settings, run)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
