@@ -230,8 +230,6 @@ REACH, COST = '=? [!"hole" U "goal"]', '=? [F "goal"]'
 LARGE = {
     "slow grid": (lambda: lake(110, 0.2, 0), ["Rmin" + COST]),
     "lake": (lambda: lake(45, 8, 0.05), ["Pmax" + REACH, "Pmin" + REACH, "Rmin" + COST]),
-    "plateau": (lambda: lake(45, 20, 0.004), ["Pmax" + REACH]),
-    "gate": (lambda: gated(lake(45, 20, 0.004)), ["Pmax" + REACH, "Pmin" + REACH]),
     "deep": (lambda: tangle(2000, 3), ["Rmin" + COST, "Rmax" + COST, "Pmax" + REACH]),
     "wide": (lambda: tangle(2000, 400), ["Rmin" + COST, "Pmin" + REACH, "Rmax=? [Cdiscount=0.99]"]),
 }
@@ -255,6 +253,17 @@ def test_larger_models_against_storm(tmp_path, name):
         assert np.all(
             abs(values - result.state_lower) <= (2e-4 if environment else 3e-6) * scale
         ), text
+
+
+@pytest.mark.parametrize("model", [lake(45, 20, 0.004), gated(lake(45, 20, 0.004))])
+def test_a_plateau_on_which_a_scheduler_can_dawdle_for_ages(model):
+    """Storm's sound mode does not finish on the second. Plain sweeps rise to the value fast."""
+    result, values = ask(model, "Pmax" + REACH), np.zeros(model.size)
+    for _ in range(3000):
+        best = (model.transitions @ values).reshape(-1, 4).max(1)
+        values = np.where(model.labels["goal"], 1, best * ~model.labels["hole"])
+    assert np.all(result.state_upper - result.state_lower <= 1e-6)
+    assert np.all((result.state_lower <= values + 1e-9) & (values <= result.state_upper + 1e-12))
 
 
 COIN = [[(1, [(0, 0.5), (1, 0.125), (1, 0.125), (2, 0.25)])], [(0, [(1, 1)])], [(2, [(2, 1)])]]
