@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-import tensorflow_probability as tfp
 from tf_agents.policies import policy_saver, tf_policy
 from tf_agents.trajectories import policy_step, time_step
 
@@ -24,9 +23,11 @@ class _FunctionPolicy(tf_policy.TFPolicy):
         self._act = act
         self._to_rows = observations.flatten_tensors
 
+    def _action(self, time_step: Any, policy_state: Any, seed: Any) -> policy_step.PolicyStep:
+        return policy_step.PolicyStep(self._act(self._to_rows(time_step.observation)), policy_state)
+
     def _distribution(self, time_step: Any, policy_state: Any) -> policy_step.PolicyStep:
-        action = self._act(self._to_rows(time_step.observation))
-        return policy_step.PolicyStep(tfp.distributions.Deterministic(action), policy_state)
+        raise NotImplementedError("a saved distribution would not load with TensorFlow alone")
 
 
 def save_policy(

@@ -66,7 +66,10 @@ class EnvPool(py_environment.PyEnvironment):
         self._size = min(slots, self.settings.num_envs)
         self._seeds = map(int, seeds)
         while len(self._simulators) < self._size:
-            self._simulators.append(environments.make(self.settings))
+            try:
+                self._simulators.append(environments.make(self.settings))
+            except InputError as error:
+                raise InputError(f"{error}; try --num_envs={len(self._simulators)}") from error
 
     @property
     def batched(self) -> bool:

@@ -63,7 +63,6 @@ def _learn(
         trainer.measure_teacher(
             lambda *measured: reporter.say(_estimate(settings, task, *measured))
         )
-    independence.require_none(progress.seeding_faults, settings.certificate.assume_independent)
     _train(run, trainer, settings.training.max_steps, reporter)
 
     fit, rng = settings.extraction, np.random.default_rng([settings.seed, Purpose.FIT])

@@ -64,7 +64,7 @@ def check_claim(run: Path, settings: RunSettings) -> None:
     advice = "choose another --save_dir, or pass --overwrite"
     if (run / CERTIFICATE).exists():
         raise InputError(f"{run} holds a finished run; {advice}")
-    if flag := _difference(run, settings, _fitting):
+    if (run / CHECKPOINT).exists() and (flag := _difference(run, settings, _fitting)):
         raise InputError(f"{run} holds an unfinished run with another {flag}; {advice}")
 
 

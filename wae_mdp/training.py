@@ -62,7 +62,7 @@ class Trainer:
         self, settings: RunSettings, task: Task, extensions: Extensions, checkpoint: Checkpoint
     ) -> None:
         self._seed, self._settings, self._task = settings.seed, settings.training, task
-        self._checkpoint, self._reward_range = checkpoint, settings.certificate.reward_range
+        self._checkpoint, self._certified = checkpoint, settings.certificate
         rng, name, pool = self._rng(-1), settings.objective.objective, task.pool
         self._model = LatentModel(
             settings.model,
@@ -100,16 +100,17 @@ class Trainer:
         progress.eval_episodes, progress.teacher_return = count, played.returns().mean()
         progress.length = progress.teacher_length = played.lengths.mean()
         rewards = played.steps.reward
-        require_in_range(rewards.min(), rewards.max(), self._reward_range)
+        require_in_range(rewards.min(), rewards.max(), self._certified.reward_range)
         progress.seeding_faults = independence.seeding_faults(task.pool, played)
+        independence.require_none(progress.seeding_faults, self._certified.assume_independent)
         few = task.affordable(min(count, 16), task.pool.horizon, share)
         random = rollout.play(
             task.pool, lambda _, draw: task.pool.actions.uniform(draw), self._select_seeds(few)
         )
         progress.random_return = random.returns().mean()
         self._model.fit_scales(played.visits()[0], played.steps.action, played.steps.reward)
-        if self._reward_range and any(self._reward_range):
-            self._model.reward_unit.assign(0.5 / np.abs(self._reward_range).max())
+        if any(known := self._certified.reward_range or ()):
+            self._model.reward_unit.assign(0.5 / np.abs(known).max())
         self._save()
 
     def train(self, on_round: Callable[[dict], None]) -> None:

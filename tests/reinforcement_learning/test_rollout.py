@@ -1,0 +1,127 @@
+import gym
+import numpy as np
+import pytest
+from scipy import stats
+from tf_agents.environments import suite_gym
+
+from reinforcement_learning import rollout
+from reinforcement_learning.pool import EnvPool, Signal
+from reinforcement_learning.replay import ReplayBuffer
+from reinforcement_learning.seeds import Purpose, draws, episode_seeds
+from reinforcement_learning.settings import EnvSettings
+from tests import toy_tasks
+from wae_support.errors import InputError, RunError
+
+
+def climb(observations, _):
+    return observations[:, 0].astype(int) % 2
+
+
+def ladder(kwargs="{}", **more):
+    return EnvPool(EnvSettings("Ladder-v0", env_kwargs=kwargs, **more), [Signal("event", "fall")])
+
+
+def test_the_wrapper_has_the_analytic_stationary_distribution():
+    slip, epsilon = 0.2, 0.75
+    steps = rollout.perturbed(ladder('{"slip": 0.2}'), climb, np.arange(6000), epsilon)
+    reached = (1 - slip) ** np.arange(6)
+    visits = np.r_[reached * np.r_[[1 + slip] * 5, 1], 1 / (1 - epsilon)]  # a fall shows twice
+    states = np.where(steps.reset, 6, steps.observation[:, 0]).astype(int)
+    assert np.bincount(states) / len(states) == pytest.approx(visits / visits.sum(), abs=0.008)
+    assert steps.next_reset[steps.reset].mean() == pytest.approx(epsilon, abs=0.01)
+    assert (steps.next_reset & ~steps.reset).sum() == 6000
+    assert not steps.reward[steps.reset | steps.next_reset].any()
+
+
+@pytest.mark.parametrize(
+    ("name", "suite"),
+    [("CartPole-v0", "gym"), ("LunarLanderContinuous-v2", "gym"), ("CartPole-v1", "gymnasium")],
+)
+def test_an_episode_depends_on_its_seed_alone(name, suite):
+    def play(num_envs, seeds):
+        pool = EnvPool(EnvSettings(name, suite, num_envs=num_envs))
+        assert pool.library == suite
+        return rollout.play(pool, lambda _, draw: pool.actions.uniform(draw), seeds)
+
+    seeds = np.arange(12)
+    assert play(5, seeds).returns().tolist() == play(1, seeds[::-1]).returns()[::-1].tolist()
+
+
+def test_episodes_are_those_of_a_plain_gym_loop_so_short_ones_are_not_favoured():
+    env, expected = gym.make("CartPole-v0"), []
+    for seed in range(30):
+        observations, done = [env.reset(seed=seed)], False
+        while not done:
+            observation, _, done, _ = env.step(int(observations[-1][2] > 0))
+            observations.append(observation)
+        expected += observations
+    pool = EnvPool(EnvSettings("CartPole-v0", num_envs=8))
+    episodes = rollout.play(pool, lambda o, _: o[:, 2] > 0, np.arange(30))
+    assert np.array_equal(episodes.visits()[0], expected)
+
+
+def test_a_tf_agents_environment_plays_like_the_gym_one_inside_it():
+    wrapped = EnvSettings("mine", num_envs=2, factory=lambda: suite_gym.load("Ladder-v0"))
+    pool = EnvPool(wrapped)
+    assert pool.horizon == toy_tasks.LIMIT
+    mine, plain = (rollout.play(p, climb, np.arange(40)) for p in (pool, ladder()))
+    assert mine.lengths.tolist() == plain.lengths.tolist()
+    assert mine.terminated.all()
+
+
+@pytest.mark.parametrize(("limit", "terminated"), [(4, False), (5, True)])
+def test_ending_at_the_limit_is_termination_and_not_a_timeout(limit, terminated):
+    episodes = rollout.play(ladder('{"slip": 0}', max_episode_steps=limit), climb, np.arange(2))
+    assert episodes.lengths.tolist() == [limit] * 2
+    assert episodes.terminated.tolist() == [terminated] * 2
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"), [("raises", "raised RuntimeError: a rung broke"), ("nan", "returned NaN")]
+)
+def test_a_fault_names_the_step_and_the_seed(fault, message):
+    with pytest.raises(RunError, match=f"at step 3 of the episode with seed 77, .* {message}"):
+        rollout.play(ladder(f'{{"slip": 0, "fault": "{fault}"}}'), climb, np.array([77]))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (EnvSettings("cartpole-v0"), "nearest: CartPole-v0"),
+        (EnvSettings("EndlessDrift-v0"), "--max_episode_steps"),
+        (EnvSettings("Ladder-v0", env_kwargs='{"slop": 1}'), "slop"),
+        (EnvSettings("Ladder-v0", import_modules=("no_such_module",)), "cannot import"),
+    ],
+)
+def test_an_environment_that_cannot_be_played_is_refused(settings, message):
+    with pytest.raises(InputError, match=message):
+        EnvPool(settings)
+
+
+def test_purposes_share_no_seed_and_draws_are_uniform():
+    seeds = np.concatenate([episode_seeds(1, purpose, 20_000) for purpose in Purpose])
+    assert len(set(seeds)) == len(seeds) and seeds.min() >= 0 and seeds.max() < 2**31
+    first, second = draws(np.arange(20_000), 0), draws(np.arange(20_000), 1)
+    assert stats.kstest(first, "uniform").pvalue > 0.01
+    assert abs(np.corrcoef(first, second)[0, 1]) < 0.03
+
+
+def test_mixing_switches_with_probability_epsilon_and_passes_uniform_draws_on():
+    mixed = rollout.mix(lambda _, d: d, lambda _, d: -d, 0.3)(
+        np.zeros((9999, 1)), draws(np.arange(9999), 0)
+    )
+    assert (mixed < 0).mean() == pytest.approx(0.3, abs=0.02)
+    assert stats.kstest(abs(mixed), "uniform").pvalue > 0.01
+
+
+def test_the_replay_buffer_keeps_the_newest_rows_also_after_a_restore():
+    steps = rollout.play(ladder(), climb, np.arange(9)).steps
+    steps = steps._replace(seed=np.arange(len(steps.seed)))
+    buffer, restored = ReplayBuffer(10), ReplayBuffer(10)
+    buffer.add(steps.take(slice(13)))
+    restored.restore(buffer.rows(), 13)
+    for each in (buffer, restored):
+        each.add(steps.take(slice(13, 17)))
+        assert set(each.sample((20, 20), np.random.default_rng(0)).seed.ravel()) == set(
+            range(7, 17)
+        )

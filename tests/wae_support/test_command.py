@@ -1,0 +1,77 @@
+import dataclasses
+
+import pytest
+
+from wae_mdp import presets, settings
+from wae_mdp.settings import RunSettings
+from wae_support import command
+from wae_support.errors import InputError
+from wae_support.files import atomic
+
+
+def test_arguments_parse_back_to_the_same_settings():
+    given = presets.parse(["--env_name=Pendulum-v1", "--layers=3,4", "--norefine", "--seed", "7"])
+    assert (given.model.layers, given.extraction.refine, given.seed) == ((3, 4), False, 7)
+    assert presets.parse(command.arguments(given)) == given
+
+
+def test_a_flagfile_saved_on_windows_reads_like_a_clean_one(tmp_path):
+    path = tmp_path / "mine.flags"
+    path.write_bytes("\ufeff--seed=3\r\n\r\n# é\r\n  --label=a: obs[0] > 1  \r\n".encode())
+    parsed = command.parse(RunSettings, [f"--flagfile={path}"])
+    assert parsed == dataclasses.replace(RunSettings(), seed=3, labels=("a: obs[0] > 1",))
+
+
+def test_a_flagfile_that_includes_itself_is_refused(tmp_path):
+    path = tmp_path / "loop.flags"
+    path.write_text(f"--flagfile={path}")
+    with pytest.raises(InputError, match="nest"):
+        command.parse(RunSettings, [f"--flagfile={path}"])
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("--latent_sise=3", "nearest: --latent_size"),
+        ("--objective=adverserial", "nearest: adversarial"),
+        ("--encoder_temperature=0.001", "at least 0.005"),
+        ("--learning_rate=nan", "at least"),
+        ("--layers=a,b", "takes numbers"),
+        ("--seed=one", "--seed"),
+        ("--reward_range=1,0", "lower first"),
+        ("--env_kwargs=g=1", "JSON object"),
+        ("CartPole-v0", "unexpected argument"),
+    ],
+)
+def test_bad_flags_get_one_line_and_status_2(argument, message, capsys):
+    assert command.run("", RunSettings, lambda _: 0, [argument]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+@pytest.mark.parametrize("path", sorted(presets.FOLDER.rglob("*.flags")), ids=str)
+def test_every_shipped_flagfile_parses_and_sets_something(path):
+    assert presets.parse([f"--flagfile={path}"]) != RunSettings()
+
+
+def test_settings_name_the_activations_that_exist():
+    from policies.networks import ACTIVATIONS
+
+    assert set(settings.ACTIVATIONS) == set(ACTIVATIONS)
+
+
+@pytest.mark.parametrize("module", ["wae_mdp.train", "wae_mdp.certify", "wae_mdp.replay"])
+def test_help_loads_no_heavy_library(module, python):
+    code = f"import sys, {module} as m; m.main(['--help']); assert 'numpy' not in sys.modules"
+    done = python("-c", code)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "--save_dir" in done.stdout
+
+
+def test_a_failed_write_keeps_the_old_file(tmp_path):
+    path = tmp_path / "file"
+    path.write_text("old")
+    with pytest.raises(OSError), atomic(path) as scratch:
+        scratch.write_text("half")
+        raise OSError
+    assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("file", "old")]
