@@ -47,12 +47,12 @@ def _job(settings: TeacherSettings) -> int:
             def progress(steps: int, score: float | None) -> None:
                 bar.update(min(steps, settings.max_steps) - bar.n)
                 if score is not None:
-                    bar.set_postfix_str(f"return {score:.1f}")
+                    bar.set_postfix_str(f"return {score:.4g}")
 
             teacher, returns = loop.train(pool, settings, progress)
 
     error = returns.std(ddof=1) / len(returns) ** 0.5
-    result = f"Mean return {returns.mean():.1f} ± {error:.1f} over {len(returns)} fresh episodes"
+    result = f"Mean return {returns.mean():.4g} ± {error:.2g} over {len(returns)} fresh episodes"
     used = command.arguments(dataclasses.replace(settings, algorithm=algorithm))
     lines = [f"# {result}", *(line for line in used if not line.startswith("--save_dir="))]
     with atomic(folder) as scratch:

@@ -87,6 +87,7 @@ class Sampling(tf_policy.TFPolicy):
         ("MountainCar-v0", 100, -104),
         ("Acrobot-v1", 100, -73),
         ("Pendulum-v1", 200, -160),  # its target is -148, and this mean has an error of 6
+        ("LunarLanderContinuous-v2", 50, 275),  # 282, and an error of 3
     ],
 )
 def test_shipped_teachers_are_good_and_small(env_name, episodes, least):

@@ -103,7 +103,7 @@ def test_dqn_solves_a_maze_and_its_flagfile_makes_the_same_teacher(tmp_path, mon
         )
         == 0
     )
-    assert "Mean return 1.0 ± 0.0 over 100 fresh episodes" in capsys.readouterr().out
+    assert "Mean return 1 ± 0 over 100 fresh episodes" in capsys.readouterr().out
     policy = tf.saved_model.load(str(first))
     path = time_step.restart(tf.constant([0, 3, 4, 5], tf.int64), batch_size=4)
     assert policy.action(path).action.numpy().tolist() == [1, 2, 2, 3]  # down, right, up
