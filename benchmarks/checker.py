@@ -38,7 +38,7 @@ REPEATS, REPEAT_SECONDS = 3, 2.5
 class Settings(Checked):
     transitions: tuple[int, ...] = setting((10**6, 10**7), "The sizes of the models.", low=1000)
     families: tuple[str, ...] = setting(NAMES, "Repeat for more than one.", choices=NAMES)
-    cap: float = setting(60.0, "CPU seconds after which Storm is stopped.", low=1)
+    cap: float = setting(120.0, "CPU seconds after which Storm is stopped.", low=1)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -83,6 +83,9 @@ class Search:
     ) -> np.ndarray:
         system = self.system
         follow = first and _SHALLOW < system.depth < DEEP
+        tangled = np.diff(system.groups).max() > system.size / 2
+        if first and tangled and not follow and (system.depth < DEEP or system.may_loop):
+            return values  # policy iteration has a good start already
         if follow and gain.max() < 0:  # values put states in order sooner if they start too low
             values = np.append(np.full(system.size, 4 * system.depth * gain.mean()), system.exits)
         sweeps = min(sweeps, _MAX_SWEEP_WORK // system.matrix.nnz)

@@ -1,5 +1,6 @@
 """Bellman sweeps in float64. One traced function serves every model and every property."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -32,10 +33,10 @@ def sweep(
     entries[:, 0] = np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
     entries[:, 1] = matrix.indices
     mask, fixed = settled or (np.zeros(1, bool), np.zeros(1))
-    scalars = np.int64(steps), np.float64(discount), np.float64(ceiling)
+    given = entries, matrix.data, owners, gain, values, mask, fixed, steps, discount, ceiling
     # Handing each small operation to a thread pool costs more than the operation.
     with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
-        result, largest = _sweeps(entries, matrix.data, owners, gain, values, mask, fixed, *scalars)
+        result, largest = _traced()(*map(tf.convert_to_tensor, given, _KINDS))
     return result.numpy(), float(largest)
 
 
@@ -109,3 +110,7 @@ def _sweeps(
         lambda left, *_: left > 0, step, (steps, start, size(start)), parallel_iterations=1
     )
     return values, largest
+
+
+_KINDS = [spec.dtype for spec in _sweeps.input_signature]
+_traced = functools.cache(_sweeps.get_concrete_function)

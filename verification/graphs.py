@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from scipy import sparse
@@ -10,7 +12,21 @@ from scipy.sparse import csgraph
 from verification.mdp import rows_of, segment_ids
 from verification.schedulers import best_rows
 
+_Method = TypeVar("_Method", bound=Callable)
 _SMALL_FRONTIER = 8  # below this, a plain loop costs less than a round of numpy calls
+
+
+def _remembered(method: _Method) -> _Method:
+    """Keeps the last answer: the steps of a reduction often ask the same question."""
+
+    @functools.wraps(method)
+    def remembering(graph: "Graph", *sets: np.ndarray) -> Any:
+        key = [mask.tobytes() for mask in sets]
+        if graph._last.get(method, [None])[0] != key:
+            graph._last[method] = key, method(graph, *sets)
+        return graph._last[method][1]
+
+    return cast(_Method, remembering)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,7 +35,7 @@ class Graph:
 
     starts: np.ndarray  # [N + 1]
     matrix: sparse.csr_array  # [C, N]
-    _components: dict[bytes, np.ndarray] = dataclasses.field(default_factory=dict, init=False)
+    _last: dict[Callable, tuple] = dataclasses.field(default_factory=dict, init=False)
 
     @property
     def size(self) -> int:
@@ -39,6 +55,7 @@ class Graph:
         """The states that have one of these rows."""
         return np.bincount(self.owners[rows], minlength=self.size) > 0
 
+    @_remembered
     def search_back(
         self, targets: np.ndarray, allowed: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -104,10 +121,9 @@ class Graph:
             lost |= caught
         return ~lost, allowed
 
+    @_remembered
     def components(self, allowed: np.ndarray) -> np.ndarray:
         """int [N], each state's strongly connected component. Successors have lower numbers."""
-        if (key := allowed.tobytes()) in self._components:
-            return self._components[key]
         entering = self._entering
         sources = np.where(allowed, self.owners, np.int32(-1)).take(entering.indices)
         graph = rows_of(sources >= 0, sources, entering.indptr.copy(), self.size)
@@ -116,8 +132,7 @@ class Graph:
         graph.sum_duplicates()  # SciPy's search never ends if an edge occurs twice
         backward = _square(graph.indices, graph.indptr)
         count, numbers = csgraph.connected_components(backward, connection="strong")
-        self._components.clear()
-        return self._components.setdefault(key, count - 1 - numbers)
+        return count - 1 - numbers
 
     def end_components(self, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The maximal ones: a number [N] that each one's states share, and the rows inside them."""

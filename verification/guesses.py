@@ -30,10 +30,10 @@ def make_guesses(system: System, precision: float, ceiling: float) -> Iterator[G
     start = values = np.append(np.zeros(system.size), system.exits)
     least, ones = abs(gain).min(), np.ones(system.size)
     if system.discount < 1:  # w is constant
-        values = search.improve(gain, values, (most * (1 - system.discount) / 2, 0))
+        values = search.improve(gain, values, (0.8 * most * (1 - system.discount), 0))
         yield _around(search, values, ones, ones * (1 - system.discount), most, ceiling)
     elif gain.min() > 0 or gain.max() < 0:  # w is the size of v
-        values = search.improve(gain, values, (most * least / 2, 0))
+        values = search.improve(gain, values, (0.8 * most * least, 0))
         yield _around(search, values, abs(values[:-2]), ones * least, most, ceiling)
 
     # w is the time to leave, in which a step counts for more where values are large.

@@ -4,14 +4,15 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import blas
 from scipy.sparse import csgraph, linalg
 
 from verification.mdp import rows_of, segment_ids
 from verification.schedulers import best_rows
 
 DIRECT = 1000  # up to so many states, factorise
-_KRYLOV_STEPS, _CYCLES, _RESTART = 12, 60, 15
-_COARSEST = 500
+_KRYLOV_STEPS, _CYCLES, _RESTART = 12, 100, 20
+_COARSEST, _PLANAR = 500, 25_000
 _DAMPING = 0.8
 
 
@@ -42,7 +43,7 @@ class Solver:
         for _ in range(_CYCLES // _RESTART):
             if changed or self._cycle is None:
                 self._cycle = self._multigrid(matrix, 0)
-            step, right = _gcr(matrix, self._cycle, right, _RESTART, reduction * scale)
+            step, right = _krylov(matrix, self._cycle, right, _RESTART, reduction * scale)
             found, changed = found + step, not changed and not found.any()
             if not np.linalg.norm(right) > reduction * scale:
                 break
@@ -53,7 +54,7 @@ class Solver:
     ) -> Callable[[np.ndarray], np.ndarray]:
         """Notay's K-cycle with Jacobi smoothing. The first matrix's aggregates serve later ones."""
         size = matrix.shape[0]
-        if size <= _COARSEST:
+        if _is_coarsest(matrix, level):
             return _factorised(matrix)
         if level == len(self._aggregates):
             self._aggregates.append(_aggregated(matrix))
@@ -68,8 +69,8 @@ class Solver:
         def cycle(right: np.ndarray) -> np.ndarray:
             found = damped * right
             rest = gather @ (right - matrix @ found)
-            if count > _COARSEST and 2.5 * coarse.nnz < matrix.nnz:
-                found += _gcr(coarse, below, rest, 2, 0)[0].take(parents)
+            if not _is_coarsest(coarse, level + 1) and 2.5 * coarse.nnz < matrix.nnz:
+                found += _krylov(coarse, below, rest, 2)[0].take(parents)
             else:
                 found += below(rest).take(parents)
             return found + damped * (right - matrix @ found)
@@ -77,9 +78,17 @@ class Solver:
         return cycle
 
 
+def _is_coarsest(matrix: sparse.csr_array, level: int) -> bool:
+    """A graph that stays sparse when coarsened twice is nearly planar, and cheap to factorise."""
+    size = matrix.shape[0]
+    return size <= _COARSEST or (level >= 2 and size <= _PLANAR and matrix.nnz <= 9 * size)
+
+
 def _factorised(matrix: sparse.csr_array) -> Callable[[np.ndarray], np.ndarray]:
     try:
-        return linalg.splu(matrix.tocsc()).solve
+        return linalg.splu(
+            matrix.tocsc(), "MMD_AT_PLUS_A", 0.1, options={"SymmetricMode": True}
+        ).solve
     except RuntimeError:  # singular in float64
         return lambda right: np.full(len(right), np.nan)
 
@@ -88,7 +97,9 @@ def _aggregated(matrix: sparse.csr_array) -> np.ndarray:
     """int32 [N]: each state joins a strong neighbour. States without any share one aggregate."""
     size, ties = matrix.shape[0], (matrix + matrix.T).tocsr()
     owners = segment_ids(ties.indptr)
-    strength = -ties.data * np.random.default_rng(0).uniform(1, 2, ties.nnz)
+    # Noise that is the same both ways makes many choices mutual, and so the aggregates small.
+    noise = np.random.default_rng(0).random(size)
+    strength = -ties.data * (1 + (noise.take(owners) + noise.take(ties.indices)) % 1)
     partners = ties.indices.take(best_rows(strength, ties.indptr, owners), mode="clip")
     alone = partners == np.arange(size)
     partners[alone] = alone.argmax()
@@ -96,28 +107,32 @@ def _aggregated(matrix: sparse.csr_array) -> np.ndarray:
     return csgraph.connected_components(forest, directed=False)[1]
 
 
-def _gcr(
+def _krylov(
     matrix: sparse.csr_array,
     guess: Callable[[np.ndarray], np.ndarray],
     right: np.ndarray,
     steps: int,
-    enough: float,
+    enough: float | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Generalised conjugate residuals, which allow `guess` to vary. Returns x and the residual."""
-    found, earlier = np.zeros(len(right)), list[tuple[np.ndarray, np.ndarray, float]]()
+    """A flexible Krylov method, which allows `guess` to vary. Returns x and the residual.
+
+    With `enough`, it minimises the residual until it is that small. Without, the residual is made
+    orthogonal to the directions, which gives a smooth error its full weight on coarse levels.
+    """
+    found, earlier = np.zeros(len(right)), list[tuple]()
     for _ in range(steps):
         direction = guess(right)
         image = matrix @ direction
-        for old_direction, old_image, old_square in earlier:
-            overlap = old_image @ image / old_square
-            direction -= overlap * old_direction
-            image -= overlap * old_image
-        if not (square := image @ image) > 0:
+        for old_direction, old_image, old_test, old_norm in earlier:
+            overlap = old_test @ image / old_norm
+            direction = blas.daxpy(old_direction, direction, a=-overlap)
+            image = blas.daxpy(old_image, image, a=-overlap)
+        test = direction if enough is None and direction @ image > 0 else image
+        if not (norm := test @ image) > 0:
             break
-        earlier.append((direction, image, square))
-        length = image @ right / square
-        found += length * direction
-        right = right - length * image
-        if enough and np.linalg.norm(right) <= enough:
+        earlier.append((direction, image, test, norm))
+        length = test @ right / norm
+        found, right = blas.daxpy(direction, found, a=length), right - length * image
+        if enough is not None and np.linalg.norm(right) <= enough:
             break
     return found, right

@@ -12,6 +12,7 @@ from verification.graphs import Graph, spans
 from verification.mdp import offsets, rows_of, segment_ids
 from verification.plan import Plan
 from verification.schedulers import best_rows
+from verification.seidel import SMALL_COMPONENT
 
 DEEP = 200
 _CYCLE_ROUNDS, _CYCLE_SWEEPS = 40, 50
@@ -140,7 +141,9 @@ def _ordered(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
     """The open states, by component, then distance; which begin a system state; groups; depth."""
     components = graph.components(allowed).astype(np.int64)
-    nearest, ahead = graph.search_back(goal, allowed)
+    nearest = ahead = np.zeros(0, int)
+    if np.bincount(components).max() > SMALL_COMPONENT:  # small ones settle in any order
+        nearest, ahead = graph.search_back(goal, allowed)
     depth, state = 0, nearest[-1] if len(nearest) else graph.size
     while state != graph.size and depth < DEEP:
         depth, state = depth + 1, ahead[state]
