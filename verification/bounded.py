@@ -19,6 +19,11 @@ def enclose(plan: Plan, final: np.ndarray) -> np.ndarray:
     if not all(np.array_equal(*pair) for pair in given):
         upper, upper_error = _induct(plan, final, 1)
     bounds = np.stack([lower - error, upper + upper_error])
+    if not plan.is_probability:  # a sum keeps the sign that all its terms share
+        bounds[0] = np.maximum(bounds[0], 0 if plan.gain[0].min() >= 0 else -np.inf)
+        bounds[1] = np.where(
+            (plan.gain[1].max() <= 0) & (upper <= 0), np.minimum(bounds[1], 0), bounds[1]
+        )
     first = next((stage for stage in plan.stages if stage.steps), None)
     return bounds if first is None else np.where(first.settled, first.values, bounds)
 

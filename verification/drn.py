@@ -11,7 +11,7 @@ from typing import TextIO
 import numpy as np
 
 from verification.latent import SUM_TOLERANCE
-from verification.mdp import MAX_REWARD, Mdp, offsets, rows_of
+from verification.mdp import DEFAULT_REWARDS, MAX_REWARD, Mdp, offsets, rows_of
 from wae_support.errors import InputError
 
 MAX_STATES = 50_000_000
@@ -41,6 +41,7 @@ class _Header:
     states: int
     choices: int | None
     lines: int
+    opening: str  # the first lines of the body, which had to be read too
 
 
 def read_drn(path: Path) -> Mdp:
@@ -60,11 +61,11 @@ def read_drn(path: Path) -> Mdp:
 def _header(file: TextIO) -> _Header:
     words: dict[str, list[str]] = {}
     lines: dict[str, int] = {}
-    number, section = 0, None
+    number, section, spaced = 0, None, ""
     while line := file.readline(MAX_LINE):
         number, text = number + 1, line.partition("//")[0].strip()
-        if opening := re.fullmatch(r"@(\w+)\s*:?(.*)", text):
-            section, text = opening[1].lower(), opening[2]
+        if title := re.fullmatch(r"@(\w+)\s*:?(.*)", text):
+            section, text = title[1].lower(), title[2]
             if section == "model":
                 break
             if section not in _SECTIONS or section in words:
@@ -75,6 +76,7 @@ def _header(file: TextIO) -> _Header:
                 raise _Fault(number, "expected @type: this is not a model in Storm's DRN format")
             words[section] += text.split()
             lines[section] = number
+            spaced = line if section == "reward_models" else spaced
     else:
         raise _Fault(max(number, 1), "the file ends before @model: it is empty or truncated")
 
@@ -92,16 +94,21 @@ def _header(file: TextIO) -> _Header:
     choices = value("nr_choices", "[0-9]{0,18}", "a whole number")
     if states > MAX_STATES:
         raise _Fault(lines["nr_states"], f"a model may have at most {MAX_STATES:,} states")
-    names = tuple(words.get("reward_models", ()))
+    names, opening = words.get("reward_models", []), file.read(BLOCK) + file.readline(MAX_LINE)
+    # Storm ends each name with a space, so a reward model without a name is only a gap in the list.
+    first = re.search(r"(?im)^[ \t]*state[ \t]+0[ \t]*\[([^\]\n]+)\]", opening)
+    if first and first[1].count(",") == len(names):
+        names.insert([*spaced.split(" "), ""].index(""), DEFAULT_REWARDS)
     if len(set(names)) < len(names):
         raise _Fault(lines["reward_models"], "two reward models have the same name")
-    return _Header(kind == "dtmc", names, states, int(choices) if choices else None, number)
+    count = int(choices) if choices else None
+    return _Header(kind == "dtmc", tuple(names), states, count, number, opening)
 
 
-def _blocks(file: TextIO, first: int) -> Iterator[tuple[int, np.ndarray]]:
+def _blocks(file: TextIO, first: int, opening: str) -> Iterator[tuple[int, np.ndarray]]:
     """Whole lines as uint8, each with its line end, and the number of the first."""
-    while text := file.read(BLOCK):
-        rest = file.readline(MAX_LINE)
+    while text := opening + file.read(BLOCK):
+        rest, opening = file.readline(MAX_LINE), ""
         if len(rest) == MAX_LINE:
             raise _Fault(first + text.count("\n"), f"a line may have {MAX_LINE:,} characters")
         text = (text + rest).replace("\xa0", " ").removesuffix("\n") + "\n"
@@ -112,7 +119,7 @@ def _blocks(file: TextIO, first: int) -> Iterator[tuple[int, np.ndarray]]:
 def _body(file: TextIO, header: _Header) -> tuple[dict[str, np.ndarray], list[str]]:
     """Columns with one entry a line, or a line of one kind; and the distinct lists of labels."""
     blocks, labelings, edges = [], dict[str, int](), 0
-    for first, data in _blocks(file, header.lines + 1):
+    for first, data in _blocks(file, header.lines + 1, header.opening):
         ends = np.flatnonzero(data == ord("\n")) + 1
         lengths = np.diff(ends, prepend=0)
         solid = np.flatnonzero((data > ord(" ")) | (data == ord("\n")))

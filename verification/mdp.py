@@ -13,6 +13,7 @@ from wae_support.errors import InputError
 UNIT = 2.0**-53  # the largest relative error of one float64 operation
 TINY = 1e-300  # covers underflow; smaller probabilities are raised to it
 MAX_REWARD = 1e100
+DEFAULT_REWARDS = "default"  # the name of a reward model that was given none
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

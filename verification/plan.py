@@ -7,7 +7,7 @@ from scipy import sparse
 
 from verification.episodic import BOUNDS, Episodic, episodic
 from verification.latent import LatentMdp
-from verification.mdp import Mdp, rows_of, segment_ids
+from verification.mdp import DEFAULT_REWARDS, Mdp, rows_of, segment_ids
 from verification.meaning import Earn, Labels, Property, Reach
 from verification.monitor import reach_values
 from wae_support.errors import InputError, unknown
@@ -67,6 +67,8 @@ def reward_name(mdp: Mdp, path: Earn) -> str:
     """The reward model that a property reads in a model file."""
     if path.rewards is None and len(mdp.rewards) == 1:
         return next(iter(mdp.rewards))
+    if path.rewards is None and DEFAULT_REWARDS in mdp.rewards:
+        return DEFAULT_REWARDS
     if path.rewards is None:
         names = ", ".join(f'R{{"{name}"}}' for name in mdp.rewards)
         raise InputError(f"name a reward model: {names}" if names else "the model has no rewards")

@@ -2,13 +2,14 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
+from verification.evidence import read_certificate
 from verification.latent import LatentMdp, load_latent
 from verification.mdp import Mdp
 from verification.properties import Property, parse, read_properties
 from verification.syntax import tree_of
 from wae_support.errors import InputError
-from wae_support.files import read_json
 from wae_support.quiet import import_quietly
 
 CERTIFICATE = "certificate.json"
@@ -35,8 +36,9 @@ def load_source(path: Path, texts: tuple[str, ...], property_file: Path | None) 
     given = [("", text) for text in texts]
     if property_file:
         given += [(f"{property_file}: ", text) for text in read_properties(property_file)]
+    claims = read_certificate(run).get("claims") if run else None
     if run and not given:
-        given = [(f"{run / CERTIFICATE}: ", text) for text in _claimed(run / CERTIFICATE)]
+        given = [(f"{run / CERTIFICATE}: ", text) for text in _claimed(claims, run)]
     origin = ""
     try:
         for origin, text in given:  # noqa: B007  (a slip of syntax need not wait for the model)
@@ -68,8 +70,8 @@ def parse_for(model: LatentMdp | Mdp, text: str) -> Property:
     return parse(text, tuple(model.labels), reward_names=tuple(model.rewards), built_in=())
 
 
-def _claimed(certificate: Path) -> list[str]:
+def _claimed(claims: Any, run: Path) -> list[str]:
     try:
-        return [claim["property"] + "" for claim in read_json(certificate)["claims"]]
+        return [claim["property"] + "" for claim in claims]
     except (KeyError, TypeError) as error:
-        raise InputError(f"{certificate}: damaged: it lists no properties ({error})") from error
+        raise InputError(f"{run / CERTIFICATE}: damaged: its claims name no properties") from error

@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 
 from verification import check, export
+from verification.properties import parse, read_properties
 from wae_support import command
 
 MODEL = """@type: MDP
@@ -149,6 +150,14 @@ def test_bad_input(run, flags, message):
     assert status == 2
     assert message in error
     assert Path("m.drn").read_text() == MODEL
+
+
+def test_the_examples_in_the_docs(tmp_path):
+    docs = Path(__file__).parents[2] / "docs"
+    exec((docs / "checking.md").read_text().split("```python")[1].split("```")[0], {})
+    (tmp_path / "p.props").write_text((docs / "properties.md").read_text().split("```")[1])
+    early, _ = read_properties(tmp_path / "p.props")
+    assert parse(early, ["unsafe_angle", "unsafe_position"]).threshold.bound == 0.01
 
 
 def test_export_replaces_nothing_unasked(run):

@@ -68,6 +68,28 @@ def test_files_as_people_save_them(tmp_path, monkeypatch, name, block):
     }
 
 
+@pytest.mark.parametrize(
+    ("listed", "names"), [(" cost ", ["default", "cost"]), ("time  ", ["time", "default"])]
+)
+def test_a_reward_model_without_a_name(tmp_path, listed, names):
+    model = read(tmp_path, TEXT.replace("time cost", listed))
+    assert [model.rewards[name].tolist() for name in names] == [[1.5, 1, 0], [-2, 0, 3]]
+
+
+def test_a_file_that_storm_wrote(tmp_path):
+    stormpy = pytest.importorskip("stormpy")
+    (tmp_path / "m.prism").write_text(
+        "mdp module m x: [0..1]; [go] x=0 -> 1/3: (x'=1) + 2/3: true; [] x=1 -> true; endmodule "
+        'rewards [go] true: 2; endrewards rewards "time" x=0: 1; endrewards label "end" = x=1;'
+    )
+    built = stormpy.build_model(stormpy.parse_prism_program(str(tmp_path / "m.prism")))
+    stormpy.io.export_to_drn(built, str(tmp_path / "m.drn"))
+    model = read_drn(tmp_path / "m.drn")
+    assert model.transitions.toarray().ravel() == pytest.approx([2 / 3, 1 / 3, 0, 1])
+    assert {name: earned[0] for name, earned in model.rewards.items()} == {"default": 2, "time": 1}
+    assert model.labels["end"].tolist() == [False, True]
+
+
 def test_what_is_written_reads_back_to_the_last_bit(tmp_path):
     text = TEXT.replace("0.25", repr(1 / 3)).replace("0.75", repr(2 / 3))
     model = read(tmp_path, text.replace('"two words"', ""))
