@@ -5,7 +5,7 @@ import importlib.util
 import inspect
 import sys
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import gym
@@ -31,10 +31,6 @@ class Simulator:
         self.observation_space, self.action_space = env.observation_space, env.action_space
 
     def reset(self, seed: int) -> Any:
-        self._renew_box2d_world()
-        return self._reset(seed)
-
-    def _reset(self, seed: int) -> Any:
         return self.env.reset(seed=seed)[0]
 
     def step(self, action: Any) -> Step:
@@ -42,13 +38,6 @@ class Simulator:
 
     def close(self) -> None:
         self.env.close()
-
-    def _renew_box2d_world(self) -> None:
-        """gym's lander keeps its world, whose past then changes how contacts are resolved."""
-        lander = getattr(self.env, "unwrapped", None)
-        if type(lander).__module__ == "gym.envs.box2d.lunar_lander":
-            lander._destroy()  # type: ignore[union-attr]
-            lander.world = type(lander.world)(gravity=tuple(lander.world.gravity))  # type: ignore
 
 
 class _GymSimulator(Simulator):
@@ -59,7 +48,7 @@ class _GymSimulator(Simulator):
         parameters = inspect.signature(env.unwrapped.reset).parameters
         self._reset_takes_seed = "seed" in parameters or "kwargs" in parameters
 
-    def _reset(self, seed: int) -> Any:
+    def reset(self, seed: int) -> Any:
         if self._reset_takes_seed:
             return self.env.reset(seed=seed)
         self.env.seed(seed)
@@ -69,6 +58,23 @@ class _GymSimulator(Simulator):
         observation, reward, done, info = self.env.step(action)
         truncated = done and info.get("TimeLimit.truncated", False)
         return observation, reward, done and not truncated, truncated, info
+
+
+class _LanderSimulator(_GymSimulator):
+    """gym's lander, without two flaws. Its episodes are those of a new, unchanged instance."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        # Exhaust is decoration that only rendering clears away. Left in, it takes most of a step.
+        exhaust = SimpleNamespace(ApplyLinearImpulse=lambda *_: None)
+        env.unwrapped._create_particle = lambda *_: exhaust
+
+    def reset(self, seed: int) -> Any:
+        """The lander keeps its world, whose past would change how contacts are resolved."""
+        lander = self.env.unwrapped
+        lander._destroy()
+        lander.world = type(lander.world)(gravity=tuple(lander.world.gravity))
+        return super().reset(seed)
 
 
 class _TfAgentsSimulator(Simulator):
@@ -82,7 +88,7 @@ class _TfAgentsSimulator(Simulator):
         self.action_space = _space(env.action_spec())
         self._action_type = env.action_spec().dtype
 
-    def _reset(self, seed: int) -> Any:
+    def reset(self, seed: int) -> Any:
         self._optional("seed", seed)
         return self.env.reset().observation
 
@@ -113,6 +119,8 @@ def make(settings: EnvSettings) -> Simulator:
         raise InputError(f"cannot make {settings.env_name}: {describe(error)}") from error
     if isinstance(env, py_environment.PyEnvironment):
         return _TfAgentsSimulator(env)
+    if type(getattr(env, "unwrapped", env)).__module__ == "gym.envs.box2d.lunar_lander":
+        return _LanderSimulator(env)
     return _GymSimulator(env) if isinstance(env, gym.Env) else Simulator(env)
 
 

@@ -80,7 +80,7 @@ def play(
     seeds: np.ndarray,
     on_episodes: Callable[[int], object] | None = None,
 ) -> Episodes:
-    """Plays one whole episode for each of the distinct `seeds`, telling how many have just ended."""
+    """Plays one whole episode for each of the distinct `seeds`; tells how many just ended."""
     seeds = np.asarray(seeds, np.int64)
     pool.load(seeds, len(seeds))
     steps = _drive(pool, pool.reset(), policy, on_episodes, max_episodes=len(seeds))

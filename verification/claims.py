@@ -57,7 +57,9 @@ def observe(
         if prop.optimum is None:
             entry["declared"] = prop.path in declared and (discount == 1 or prop.kind == "R")
             for policy in POLICIES:
-                part = _real(evidence, policy, prop, values[policy][prop], entry["declared"], discount)
+                part = _real(
+                    evidence, policy, prop, values[policy][prop], entry["declared"], discount
+                )
                 entry[KEYS[policy]] = part
         if prop.threshold:
             parts = [entry[KEYS[policy]] for policy in POLICIES if deployed in ("both", policy)]
@@ -144,7 +146,12 @@ def format_table(entries: Sequence[Entry]) -> str:
 
 
 def _real(
-    evidence: Evidence, policy: str, prop: Property, values: np.ndarray, declared: bool, discount: float
+    evidence: Evidence,
+    policy: str,
+    prop: Property,
+    values: np.ndarray,
+    declared: bool,
+    discount: float,
 ) -> Entry:
     interval, method = evidence.interval(prop, values, declared, discount)
     part = ends(*interval) | {
@@ -155,7 +162,9 @@ def _real(
     }
     if threshold := prop.threshold:
         part["verdict"] = threshold.decide(*interval)
-        worst = np.argsort(-values if "<" in threshold.relation else values, kind="stable")[:WITNESSES]
+        worst = np.argsort(-values if "<" in threshold.relation else values, kind="stable")[
+            :WITNESSES
+        ]
         worst = worst[~RELATIONS[threshold.relation](values[worst], threshold.bound)]
         part["witnesses"] = evidence.seeds(policy)[worst].tolist()
         if part["witnesses"]:

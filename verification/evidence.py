@@ -102,7 +102,9 @@ class Evidence:
         """For each property, its value on each episode."""
         readers: dict[Hashable, Reader] = {"seeds": lambda traces: traces.seeds}
         for prop in asked:
-            readers[prop.path, discount] = lambda t, p=prop: monitor.evaluate(p, t, discount=discount)  # type: ignore[misc]
+            readers[prop.path, discount] = lambda t, p=prop: monitor.evaluate(
+                p, t, discount=discount
+            )  # type: ignore[misc]
         self.read(policy, readers)
         return [self._read[policy, (prop.path, discount)] for prop in asked]
 
@@ -119,4 +121,6 @@ class Evidence:
         if terms.reward_range or not isinstance(prop.path, Earn) or prop.path.rewards == "steps":
             return sampling.mean(values, bounds), "betting"
         found = sampling.mean(values, None)
-        return found._replace(upper=found.upper if math.isfinite(bounds[1]) else math.inf), "asymptotic"
+        return found._replace(
+            upper=found.upper if math.isfinite(bounds[1]) else math.inf
+        ), "asymptotic"

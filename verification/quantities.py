@@ -67,7 +67,9 @@ def _value_gap(discounted: Entry, unit: float) -> Entry:
     least = max(0, model["lower"] - real["upper"], real["lower"] - model["upper"])
     most = max(model["upper"] - real["lower"], real["upper"] - model["lower"])
     estimate = max(abs(model[end] - real["estimate"]) for end in ("lower", "upper"))
-    return _entry(Interval(unit * least, unit * most), unit * estimate, real["method"] == "asymptotic")
+    return _entry(
+        Interval(unit * least, unit * most), unit * estimate, real["method"] == "asymptotic"
+    )
 
 
 def _entry(interval: Interval, estimate: float, asymptotic: bool) -> Entry:

@@ -115,7 +115,9 @@ class Sampling(NamedTuple):
     def mean(self, values: np.ndarray, bounds: tuple[float, float] | None) -> Interval:
         """Asymptotic where no `bounds` of a value are known."""
         head, alpha = values[: self.planned], self.alpha / 2
-        first = bounded_interval(head, *bounds, alpha) if bounds else asymptotic_interval(head, alpha)
+        first = (
+            bounded_interval(head, *bounds, alpha) if bounds else asymptotic_interval(head, alpha)
+        )
         if len(values) == self.planned:
             return first
         if bounds:

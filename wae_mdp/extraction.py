@@ -34,7 +34,7 @@ def gather(
     exploring: int,
     on_episodes: Callable[[int], object] | None = None,
 ) -> list[Walks]:
-    """The policy's walks, then those of the last `exploring` seeds, which also try other actions."""
+    """The policy's walks, then those of the last `exploring` seeds, which try other actions too."""
     own = len(seeds) - exploring
     walks = [Walks.of(rollout.play(pool, policy.act, seeds[:own], on_episodes), policy)]
     if not exploring:

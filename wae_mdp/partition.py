@@ -11,7 +11,7 @@ CODE_BITS = 32  # a state is its code, plus its leaf's group above these bits
 
 @dataclasses.dataclass(frozen=True)
 class Forest:
-    """Node i < len(codes) is the root of codes[i]. A split node's children are `left`, `left` + 1."""
+    """Node i < len(codes) is the root of codes[i]. A node's children are `left`, `left` + 1."""
 
     codes: np.ndarray  # [R] sorted
     feature: np.ndarray  # [nodes]

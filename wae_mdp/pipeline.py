@@ -201,7 +201,8 @@ def _estimate(settings: RunSettings, task: Task, length: float, seconds_a_step: 
 def _label_notes(task: Task, walks: list[Walks]) -> list[str]:
     shares = np.concatenate([w.labels for w in walks]).mean(0)
     return [
-        f'The label "{name}" is {"always" if share else "never"} true in the episodes that fitted the model.'
+        f'The label "{name}" is {"always" if share else "never"} true '
+        "in the episodes that fitted the model."
         for name, share in zip(task.labels.names, shares, strict=True)
         if share in (0, 1)
     ]

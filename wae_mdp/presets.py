@@ -11,11 +11,11 @@ FOLDER = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).parents[1] / "fla
 
 
 def parse(argv: Sequence[str]) -> RunSettings:
-    """Later flags win: the defaults, the task's preset, the objective's, and then `argv`."""
+    """Later flags win: the defaults, the task's preset, the objective's, theirs together, `argv`."""
     given = command.parse(RunSettings, argv)
-    presets = {path.stem: path for path in FOLDER.glob("*.flags")}
-
-    names = [given.env.env_name, given.objective.objective]
+    presets = {p.relative_to(FOLDER).with_suffix("").as_posix(): p for p in FOLDER.rglob("*.flags")}
+    task, objective = given.env.env_name, given.objective.objective
+    names = [task, objective, f"{objective}/{task}"]
     lines = [
         line for name in names if name in presets for line in command.read_flagfile(presets[name])
     ]

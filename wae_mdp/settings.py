@@ -146,7 +146,7 @@ class RunSettings(Checked):
     max_env_steps: int | None = setting(
         None,
         "Play fewer episodes where the run would take more than about this many environment "
-        "steps. By default 4 million, or 150,000 with --num_envs=1.",
+        "steps. By default 4 million, 150,000 with --num_envs=1, and fewer for large observations.",
         low=100,
     )
     certificate: CertificateSettings = CertificateSettings()

@@ -20,6 +20,7 @@ from wae_support import command
 from wae_support.errors import InputError
 
 DEFAULT_BUDGET, SINGLE_INSTANCE_BUDGET = 4_000_000, 150_000
+MAX_OBSERVED_NUMBERS = 200_000_000  # in a default run, so that images fit in memory
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +69,7 @@ def prepare(settings: RunSettings, extensions: Extensions) -> Task:
     source = extensions.teacher or settings.policy_path or _shipped(settings)
     teacher = load_teacher(source, pool.observations, pool.actions)
     default = SINGLE_INSTANCE_BUDGET if settings.env.num_envs == 1 else DEFAULT_BUDGET
+    default = min(default, MAX_OBSERVED_NUMBERS // pool.observations.size)
     file = None if callable(source) or not Path(source).exists() else Path(source).resolve()
     budget = settings.max_env_steps or default
     return Task(pool, labels, teacher, file, fingerprint(source), properties, budget)

@@ -53,6 +53,7 @@ class Progress:
     done: bool = False
     seconds: float = 0
     update_seconds: float = 0
+    teacher_returns: list[float] = dataclasses.field(default_factory=list)  # of each episode
     seeding_faults: list[str] = dataclasses.field(default_factory=list)
     history: list[dict] = dataclasses.field(default_factory=list)
 
@@ -78,7 +79,7 @@ class Trainer:
         )
         self.policy = LatentPolicy(self._model, self._objective.greedy)
         self._learner = Learner(self._objective, settings.seed)
-        self._replay = ReplayBuffer(settings.training.replay_size)
+        self._replay = ReplayBuffer(min(settings.training.replay_size, task.budget))
         self._best = [variable.numpy() for variable in self._model.variables]
         self.progress = Progress(task.teacher_hash)
         self._restore()
@@ -98,6 +99,7 @@ class Trainer:
         count = task.affordable(settings.eval_episodes, pilot.lengths.mean(), share)
         played = rollout.play(task.pool, task.teacher, self._select_seeds(count))
         progress.eval_episodes, progress.teacher_return = count, played.returns().mean()
+        progress.teacher_returns = played.returns().tolist()
         progress.length = progress.teacher_length = played.lengths.mean()
         rewards = played.steps.reward
         require_in_range(rewards.min(), rewards.max(), self._certified.reward_range)
@@ -201,6 +203,8 @@ class Trainer:
             return {}
         episodes = rollout.play(pool, self.policy.act, self._select_seeds(count))
         point = quality(self.policy, pool.horizon, Walks.of(episodes, self.policy))
+        # A few episodes are easier or harder than all of them, as they were for the teacher.
+        point["return"] += progress.teacher_return - np.mean(progress.teacher_returns[:count])
         if full and point["return"] >= progress.best_return:
             progress.best_step, progress.best_return = progress.step, point["return"]
             progress.best_length = episodes.lengths.mean()
@@ -232,6 +236,8 @@ class Trainer:
                 "the unfinished run in this folder has another teacher; pass --overwrite"
             )
         self._task.pool.steps_taken, self._best = self.progress.environment_steps, groups["best"]
+        if [v.shape for v in self._variables()] != [v.shape for v in groups["variables"]]:
+            raise InputError("the checkpoint in this folder is of other networks; pass --overwrite")
         for variable, value in zip(self._variables(), groups["variables"], strict=True):
             variable.assign(value)
         if "replay" in groups:

@@ -4,6 +4,7 @@ import pytest
 from scipy import stats
 from tf_agents.environments import suite_gym
 
+from examples.controllers import lander
 from reinforcement_learning import rollout
 from reinforcement_learning.pool import EnvPool, Signal
 from reinforcement_learning.replay import ReplayBuffer
@@ -58,6 +59,20 @@ def test_episodes_are_those_of_a_plain_gym_loop_so_short_ones_are_not_favoured()
     pool = EnvPool(EnvSettings("CartPole-v0", num_envs=8))
     episodes = rollout.play(pool, lambda o, _: o[:, 2] > 0, np.arange(30))
     assert np.array_equal(episodes.visits()[0], expected)
+
+
+def test_the_landers_episodes_are_those_of_a_new_unchanged_instance():
+    pool = EnvPool(EnvSettings("LunarLander-v2", num_envs=1))
+    episodes = rollout.play(pool, lambda rows, _: [lander(row) for row in rows], np.arange(6))
+    expected = []
+    for seed in range(6):
+        env = gym.make("LunarLander-v2")
+        observation, done = env.reset(seed=seed), False
+        while not done:
+            observation, reward, done, _ = env.step(lander(observation))
+            expected.append([*observation, reward])
+    steps = episodes.steps
+    assert np.array_equal(np.column_stack([steps.next_observation, steps.reward]), expected)
 
 
 def test_a_tf_agents_environment_plays_like_the_gym_one_inside_it():

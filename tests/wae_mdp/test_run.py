@@ -95,7 +95,8 @@ given = dict(step_type=tf.zeros(5, "int32"), reward=tf.zeros(5), discount=tf.one
 given["observation"] = tf.range(5, dtype="int64")
 action = policy.signatures["action"]
 names = action.structured_input_signature[1]
-print(action(**{{n: next(v for k, v in given.items() if n.endswith(k)) for n in names}})["action"].numpy())
+inputs = {{name: value for name in names for key, value in given.items() if name.endswith(key)}}
+print(action(**inputs)["action"].numpy())
 assert not {{"wae_mdp", "policies", "verification", "tf_agents"}} & set(sys.modules)
 """
     assert python("-c", code, cwd=tmp_path).stdout == "[0 1 0 1 0]\n" * 2

@@ -111,7 +111,8 @@ def partition(risk: Risk) -> list[Plot]:
         for column in observations.T
     ]
     pair = sorted(np.argsort(explained)[-2:].tolist())
-    shown = np.random.default_rng(0).permutation(len(state))[:SCATTERED]
+    crowding = np.sqrt(np.bincount(state))[state]  # so that a resting state does not take every dot
+    shown = np.argsort(np.random.default_rng(0).random(len(state)) * crowding)[:SCATTERED]
     xs, ys = (observations[shown, pair[i]] for i in (0, -1))
     axes = Axis.around(risk.columns[pair[0]], xs), Axis.around(risk.columns[pair[-1]], ys)
     return [
@@ -162,7 +163,7 @@ def latent_graph(model: LatentMdp, risk: Risk) -> dict:
     radii = 6 + 12 * np.sqrt(totals[chosen] / totals.max())
     nodes = [
         (x[i], y[i], radii[i], fills[patterns[i]], _heat(risks[g]),
-         f"code {keys[first[g], 0]}: {patterns[i]}; risk {risks[g]:.3g}; {totals[g]:.3g} visits an episode")
+         f"code {keys[first[g], 0]}: {patterns[i]}; risk {risks[g]:.3g}; {totals[g]:.3g} visits")
         for i, g in enumerate(chosen)
     ]  # fmt: skip
     chances = flows / totals[chosen][:, None]

@@ -50,10 +50,10 @@ class Risk:
     def _predict(self, prop: Property, step: int) -> np.ndarray:
         rest = dataclasses.replace(self._model, horizon=self._model.horizon - step)
         result = checker.check(rest, prop)
-        return self._facing(prop, (result.state_lower + result.state_upper) / 2)
+        return self._facing(prop, ((result.state_lower + result.state_upper) / 2).round(7))
 
     def against_reality(self, prop: Property) -> tuple[np.ndarray, np.ndarray]:
-        """At a few steps of each episode: the model's value from there, and what really followed."""
+        """At a few steps of each episode: the model's value from there, and what followed."""
         lengths, model = self._traces.lengths, self._model
         shares = [0] if len(model.rows) * model.horizon > MAX_WORK else [0, 0.15, 0.4, 0.7]
         firsts, pairs = np.cumsum(lengths + 1) - (lengths + 1), []
