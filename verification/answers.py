@@ -3,6 +3,7 @@
 import csv
 import decimal
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -64,7 +65,8 @@ def path_lines(entries: Sequence[dict]) -> Iterator[str]:
 def warnings(model: LatentMdp | Mdp, entries: Sequence[dict], precision: float) -> Iterator[str]:
     for claim in entries:
         lower, upper = (float(claim["value"][end]) for end in ("lower", "upper"))
-        if upper - lower > precision * max(1, min(abs(lower), abs(upper))):
+        width = upper - lower  # NaN for an exact infinity
+        if width == math.inf or width > precision * max(1, min(abs(lower), abs(upper))):
             cause = "float64 proves no more on this model"
             if isinstance(model, LatentMdp):
                 cause = "unknown actions, cut-off probability or rounding widen it"

@@ -51,6 +51,12 @@ class Graph:
         marks = np.ones(self.matrix.nnz, bool)
         return rows_of(marks, self.matrix.indices, self.matrix.indptr, self.size).tocsc()
 
+    @functools.cached_property
+    def _waiting(self) -> np.ndarray:
+        """Rows that only stay in place. Left in, they make a search peel off one state a round."""
+        starts = self.matrix.indptr
+        return (np.diff(starts) == 1) & (self.matrix.indices[starts[:-1]] == self.owners)
+
     def owning(self, rows: np.ndarray) -> np.ndarray:
         """The states that have one of these rows."""
         return np.bincount(self.owners[rows], minlength=self.size) > 0
@@ -115,11 +121,12 @@ class Graph:
         self, targets: np.ndarray, allowed: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The states that can reach `targets` with probability 1, and the rows that keep it so."""
-        lost = np.zeros(self.size, bool)
+        lost, waiting = np.zeros(self.size, bool), allowed & self._waiting
+        allowed = allowed & ~waiting
         while (cut_off := ~self.can_reach(targets, allowed) & ~lost).any():
             caught, allowed = self.cannot_avoid(cut_off, allowed)
             lost |= caught
-        return ~lost, allowed
+        return ~lost, allowed | (waiting & ~lost[self.owners])
 
     @_remembered
     def components(self, allowed: np.ndarray) -> np.ndarray:
@@ -134,18 +141,23 @@ class Graph:
         count, numbers = csgraph.connected_components(backward, connection="strong")
         return count - 1 - numbers
 
+    def recurring(self, allowed: np.ndarray) -> np.ndarray:
+        """The allowed rows that stay within their strongly connected component."""
+        numbers = self.components(allowed)
+        own = np.repeat(numbers[self.owners], np.diff(self.matrix.indptr))
+        return allowed & ~self._any(numbers.take(self.matrix.indices) != own)
+
     def end_components(self, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The maximal ones: a number [N] that each one's states share, and the rows inside them."""
-        numbers = np.arange(self.size)
+        waiting = allowed & self._waiting
+        allowed = allowed & ~waiting
         while allowed.any():
-            numbers = self.components(allowed)
-            own = np.repeat(numbers[self.owners], np.diff(self.matrix.indptr))
-            inside = allowed & ~self._any(numbers.take(self.matrix.indices) != own)
+            inside = self.recurring(allowed)
             if np.array_equal(inside, allowed):
-                return numbers, allowed
+                return self.components(allowed), allowed | waiting
             emptied = self.owning(allowed) & ~self.owning(inside)
             allowed = self.cannot_avoid(emptied, inside)[1] if inside.any() else inside
-        return np.arange(self.size), allowed
+        return np.arange(self.size), waiting
 
     def towards(self, targets: np.ndarray, allowed: np.ndarray) -> np.ndarray:
         """int [N]: rows under which every state that can reach `targets` keeps a way there."""

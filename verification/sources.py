@@ -1,6 +1,7 @@
 """What the commands are given: a run, a model alone or a model file, and properties."""
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -39,18 +40,9 @@ def load_source(path: Path, texts: tuple[str, ...], property_file: Path | None) 
     claims = read_certificate(run).get("claims") if run else None
     if run and not given:
         given = [(f"{run / CERTIFICATE}: ", text) for text in _claimed(claims, run)]
-    origin = ""
-    try:
-        for origin, text in given:  # noqa: B007  (a slip of syntax need not wait for the model)
-            tree_of(text.strip())
-        origin = ""
-        model = load_model(path)
-        properties = []
-        for origin, text in given:  # noqa: B007
-            properties.append(parse_for(model, text))
-    except InputError as error:
-        raise InputError(f"{origin}{error}") from error
-    return Source(model, properties, run)
+    _read_each(given, tree_of)  # a slip of syntax need not wait for the model
+    model = load_model(path)
+    return Source(model, _read_each(given, lambda text: parse_for(model, text)), run)
 
 
 def load_model(path: Path) -> LatentMdp | Mdp:
@@ -68,6 +60,17 @@ def parse_for(model: LatentMdp | Mdp, text: str) -> Property:
     if isinstance(model, LatentMdp):
         return parse(text, model.label_names)
     return parse(text, tuple(model.labels), reward_names=tuple(model.rewards), built_in=())
+
+
+def _read_each(given: list[tuple[str, str]], read: Callable[[str], Any]) -> list:
+    """Each text comes with its origin, which an error names."""
+    results = []
+    for origin, text in given:
+        try:
+            results.append(read(text.strip()))
+        except InputError as error:
+            raise InputError(f"{origin}{error}") from error
+    return results
 
 
 def _claimed(claims: Any, run: Path) -> list[str]:

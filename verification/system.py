@@ -173,8 +173,10 @@ def _lowest_chance(graph: Graph, goal: np.ndarray, live: np.ndarray, plain: bool
 
 
 def _highest_sum(graph: Graph, goal: np.ndarray, live: np.ndarray) -> _Split:
-    """A scheduler that may stay in an end component misses the goal, which is worth infinity."""
-    _, inside = graph.end_components(live)
+    """A scheduler that can avoid the goal for ever, with any probability, is worth infinity."""
+    inside = graph.recurring(live)
+    if inside.any():
+        _, inside = graph.cannot_avoid(goal, live)
     staying = graph.owning(inside)
     missing = graph.can_reach(staying, live)
 

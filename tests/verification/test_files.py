@@ -162,6 +162,19 @@ def test_a_cycle_whose_rewards_cancel():
     assert result.scheduler.at(0)[:2].tolist() == [0, 1]
 
 
+def test_a_long_line_of_states_that_may_wait():
+    size = 20_000
+    line = [[(0, [(s, 1)]), (1, [(s + 1, 0.9), (max(s - 1, 0), 0.1)])] for s in range(size)]
+    model = build(
+        [*line, [(0, [(size + 1, 0.5), (size + 2, 0.5)])], *[line[0][:1]] * 2],
+        goal=[size + 1],
+        hole=[size + 2],
+    )
+    result = ask(model, 'Pmax=? [!"hole" U "goal"]')
+    assert_encloses(result.lower, result.upper, 0.5)
+    assert ask(model, 'Rmax=? [F "goal"]').lower == INF
+
+
 def two_long_arms(length):
     """Haddad and Monmege's chain. It takes about 2 ** length steps to end, at the goal with 0.7."""
     arms = [[(1, [(0, 0.5), (s + 2, 0.5)])] for s in range(1, 2 * length - 1)]
