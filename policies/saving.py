@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from absl import logging
 from tf_agents.policies import policy_saver, tf_policy
 from tf_agents.trajectories import policy_step, time_step
 
@@ -41,6 +42,11 @@ def save_policy(
     `act` maps flat observations [B, D] to actions. It is a callable `tf.Module` that holds its
     variables, or a function that uses none.
     """
-    saver = policy_saver.PolicySaver(_FunctionPolicy(act, observations, actions), batch_size=None)
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity(logging.ERROR)  # the saver warns of the missing distribution
+    try:
+        saver = policy_saver.PolicySaver(_FunctionPolicy(act, observations, actions))
+    finally:
+        logging.set_verbosity(verbosity)
     with atomic(path) as scratch:
         saver.save(str(scratch))
