@@ -21,6 +21,7 @@ EXTRAS = {
 EXTRAS["test"] = [
     *(requirement for extra in EXTRAS.values() for requirement in extra),
     "pytest>=8",
+    "pytest-xdist>=3",
     "hypothesis>=6",
     "ruff~=0.17.8",
     "mypy~=1.10.1",

@@ -8,6 +8,7 @@ A task whose figures are already in runs/own_tasks is not run again.
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import gym
 import numpy as np
@@ -15,10 +16,11 @@ import numpy as np
 from benchmarks.result_page import fill, table
 from benchmarks.result_runs import ROOT, measure
 from examples import controllers
+from wae_support.quiet import import_quietly
 
 WORK = ROOT / "runs/own_tasks"
-CRASH = ['--label=crash: info["crash"]', '--property=P=? [F "crash"]']
-DOCKING = ["--import_module=examples.docking", "--policy_path=examples.docking:pilot", *CRASH]
+DOCKING = ["--import_module=examples.docking", "--policy_path=examples.docking:pilot"]
+DOCKING.append('--label=crash: info["crash"]')
 TASKS = {
     "FrozenLake-v1": [
         "--policy_path=examples.controllers:frozen_lake",
@@ -40,7 +42,8 @@ TASKS = {
         "--label=goal: obs[0] >= 0.45",
         '--property=P=? [!"goal" U "reset"]',
     ],
-    "Docking-v0": [*DOCKING, "--num_envs=1"],
+    "Docking-v0": [*DOCKING, '--property=P=? [F "crash"]', "--num_envs=1"],
+    "FastDocking-v0": [*DOCKING, '--property=P<=0.002 [F "crash"]'],
 }
 
 
@@ -53,12 +56,26 @@ def exact_frozen_lake(holes: tuple[int, ...] = (5, 7, 11, 12), horizon: int = 10
     return float(np.linalg.matrix_power(chain, horizon)[0, list(holes)].sum())
 
 
+def many_dockings(run: Path, count: int = 30_000) -> float:
+    """The latent policy's chance of a crash, from far more episodes than the run can afford."""
+    import_quietly("tensorflow", "tf_agents")
+    from reinforcement_learning.pool import EnvPool, Signal
+    from reinforcement_learning.settings import EnvSettings
+    from wae_mdp.held_out import Player
+
+    settings = EnvSettings("FastDocking-v0", import_modules=("examples.docking",))
+    played = Player(run, EnvPool(settings, [Signal("crash")]), None).play(
+        "latent", np.arange(count)
+    )
+    return played.plain_traces.labels.sum() / count
+
+
 def row(name: str) -> list[str]:
     run, kept = WORK / name, WORK / f"{name}.json"
     if not kept.exists():
         command = [sys.executable, "train.py", f"--env_name={name}", *TASKS[name]]
         measured = measure([*command, f"--save_dir={run}", "--overwrite"], WORK / f"{name}.log")
-        assert measured["status"] == 0, f"see {name}.log"
+        assert measured["status"] in (0, 1), f"see {name}.log"
         kept.write_text(json.dumps(measured))
     measured, certificate = (json.loads(p.read_text()) for p in (kept, run / "certificate.json"))
     floor = json.loads((run / "training.json").read_text())["training"]["random_return"]
@@ -69,8 +86,10 @@ def row(name: str) -> list[str]:
     exact = (
         f", exactly {exact_frozen_lake():.4f} for the teacher" if name == "FrozenLake-v1" else ""
     )
+    if "Docking" in name:
+        exact = f", and {many_dockings(run):.4f} in 30,000 episodes"
     return [
-        name,
+        name + (f": `{claim['property']}` is {claim['verdict']}" if "verdict" in claim else ""),
         f"{floor:.4g}, {latent:.4g}, {teacher:.4g}",
         f"{100 * (latent - floor) / (teacher - floor):.1f}%",
         f"{claim['value']['upper']:.4f}",

@@ -52,7 +52,7 @@ class Job:
         if (self.objective, self.task) == ("adversarial", "CartPole-v0"):
             return [*flags, f"--flagfile={ROOT / 'flags/paper/CartPole-v0.flags'}", *FEWER_EPISODES]
         flags += [f"--objective={self.objective}", *AS_IN_THE_PAPER, *FEWER_EPISODES]
-        return [*flags, "--transitions_per_step=2", "--max_steps=36000", "--cycle_steps=6000"]
+        return [*flags, "--transitions_per_step=2", "--max_steps=36000"]
 
 
 def all_jobs() -> list[Job]:

@@ -57,7 +57,7 @@ class Docking(gym.Env):
 def pilot(observation) -> int:
     """Slows down on the way in, and allows for the wind."""
     distance, speed = observation["ferry"]
-    excess = speed + observation["wind"][0] - min(0.8, 0.18 + 0.09 * distance)
+    excess = speed + observation["wind"][0] - min(0.8, 0.165 + 0.09 * distance)
     return REVERSE if excess > THRUST / 2 else AHEAD if excess < -THRUST / 2 else IDLE
 
 

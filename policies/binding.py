@@ -10,7 +10,7 @@ import numpy as np
 from tf_agents.utils import nest_utils
 
 from policies.spaces import ActionLayout, Leaf, ObservationLayout, Policy
-from wae_support.errors import InputError
+from wae_support.errors import InputError, describe
 
 Arrays = dict[str, np.ndarray]
 Feed = Callable[[np.ndarray], np.ndarray]  # flat observations [B, D] -> one input
@@ -90,10 +90,6 @@ def seeds_from(draws: np.ndarray) -> list[int]:
 def shapes(observations: ObservationLayout) -> str:
     paths = nest_utils.flatten_with_joined_paths(observations.structure)
     return ", ".join(f"{path} {leaf.shape}".strip() for path, leaf in paths)
-
-
-def describe(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())}"
 
 
 def _bind_inputs(

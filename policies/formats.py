@@ -9,10 +9,11 @@ import h5py
 import numpy as np
 import tensorflow as tf
 
-from policies.binding import Arrays, Input, Model, describe
+from policies.binding import Arrays, Input, Model
 from policies.saved_models import open_saved_model
 from policies.spaces import ActionLayout
-from wae_support.errors import InputError, import_extra
+from wae_support.errors import InputError, describe
+from wae_support.importing import import_extra
 
 _ONNX_TYPES = {"float": "float32", "double": "float64"}
 _KERAS_ADVICE = "write a SavedModel with model.export(folder), and give that folder"

@@ -1,39 +1,16 @@
 """Teachers that are Python functions from one raw observation to one action."""
 
 import contextlib
-import functools
-import importlib
 import random
-import sys
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from policies.binding import check_output, describe, seeds_from, shapes, to_actions
+from policies.binding import check_output, seeds_from, shapes, to_actions
 from policies.spaces import ActionLayout, ObservationLayout, Policy
-from wae_support.errors import InputError, unknown
-
-
-def import_function(name: str) -> Callable[[Any], Any]:
-    """`module:function`, where the module may also lie in the current directory."""
-    module_name, _, attribute = name.partition(":")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    try:
-        module = importlib.import_module(module_name.removesuffix(".py"))
-    except Exception as error:
-        raise InputError(f"cannot import {module_name}: {describe(error)}") from error
-    try:
-        function: Any = functools.reduce(getattr, attribute.split("."), module)
-    except AttributeError as error:
-        names = (key for key, value in vars(module).items() if callable(value))
-        raise unknown(f"function in {module_name}:", attribute, names) from error
-    if not callable(function):
-        raise InputError(f"the teacher {name} is a {type(function).__name__}, not a function")
-    return function
+from wae_support.errors import InputError, describe
 
 
 def as_policy(

@@ -11,6 +11,8 @@ from policies import formats, functions
 from policies.binding import as_policy
 from policies.spaces import ActionLayout, ObservationLayout, Policy
 from wae_support.errors import InputError
+from wae_support.files import digest
+from wae_support.importing import import_function
 
 Source = str | Path | Callable[[Any], Any]
 
@@ -38,14 +40,7 @@ def fingerprint(source: Source) -> str:
     found = _find(source)
     if not isinstance(found, Path):
         return hashlib.sha256(_source_text(found).encode()).hexdigest()
-    if found.is_file():
-        return _file_digest(found)
-    names = sorted(
-        path.relative_to(found).as_posix() for path in found.rglob("*") if path.is_file()
-    )
-    visible = (name for name in names if not name.startswith(".") and "/." not in name)
-    listing = "".join(f"{_file_digest(found / name)}  {name}\n" for name in visible)
-    return hashlib.sha256(listing.encode()).hexdigest()
+    return digest(found)
 
 
 def _find(source: Source) -> Path | Callable[[Any], Any]:
@@ -55,13 +50,8 @@ def _find(source: Source) -> Path | Callable[[Any], Any]:
     if str(source) and path.exists():
         return path.parent if path.name == "saved_model.pb" else path
     if _FUNCTION_NAME.fullmatch(str(source)):
-        return functions.import_function(str(source))
+        return import_function(str(source))
     raise InputError(f"the teacher {str(source)!r} is neither a file, a folder nor module:function")
-
-
-def _file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _source_text(function: Any) -> str:

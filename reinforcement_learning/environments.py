@@ -3,8 +3,6 @@
 import importlib
 import importlib.util
 import inspect
-import sys
-from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -13,7 +11,8 @@ import numpy as np
 from tf_agents.environments import py_environment
 
 from reinforcement_learning.settings import EnvSettings
-from wae_support.errors import InputError, import_extra, unknown
+from wae_support.errors import InputError, describe, unknown
+from wae_support.importing import import_extra, import_user_module
 
 Step = tuple[Any, float, bool, bool, dict]  # observation, reward, terminated, truncated, info
 
@@ -122,20 +121,6 @@ def make(settings: EnvSettings) -> Simulator:
     if type(getattr(env, "unwrapped", env)).__module__ == "gym.envs.box2d.lunar_lander":
         return _LanderSimulator(env)
     return _GymSimulator(env) if isinstance(env, gym.Env) else Simulator(env)
-
-
-def import_user_module(name: str) -> ModuleType:
-    """Also finds a module in the current directory, which console scripts do not search."""
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    try:
-        return importlib.import_module(name)
-    except Exception as error:
-        raise InputError(f"cannot import {name}: {describe(error)}") from error
-
-
-def describe(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())}"
 
 
 def _library(settings: EnvSettings) -> ModuleType:

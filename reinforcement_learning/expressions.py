@@ -69,7 +69,8 @@ class Compiler:
             tree = ast.parse(text.strip(), mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             raise InputError(f"cannot read {text.strip()!r}: {error.args[0]}") from error
-        level, depth = [tree], 0
+        level: list[ast.AST] = [tree]
+        depth = 0
         while level := [child for node in level for child in ast.iter_child_nodes(node)]:
             if (depth := depth + 1) > MAX_DEPTH:
                 raise InputError(f"the expression nests more than {MAX_DEPTH} deep")
@@ -142,7 +143,7 @@ class Compiler:
         return lambda inputs: inputs.signals[:, column]
 
     def _column(self, node: Any) -> int:
-        text, keys = ast.unparse(node), []
+        text, keys = ast.unparse(node), list[Any]()
         names = self._layout.column_names()
         entries = ", ".join(names) if len(names) < 9 else f"{names[0]} to {names[-1]}"
         wrong = InputError(f"{text} is not one number of the observation, which has {entries}")

@@ -7,9 +7,9 @@ from typing import Any
 import tensorflow as tf
 
 from policies.spaces import ObservationLayout
-from reinforcement_learning.environments import describe, import_user_module
 from reinforcement_learning.expressions import Compiler, Inputs, Term
-from wae_support.errors import InputError
+from wae_support.errors import InputError, describe
+from wae_support.importing import import_function
 
 Definition = str | Callable[[Any], Any]  # an expression, `module:function`, or a function
 
@@ -71,11 +71,8 @@ def _compile(
 ) -> tuple[Term, bool]:
     if callable(definition):
         return _trace(definition, layout), False
-    if found := re.fullmatch(r"([\w.]+):(\w+)", definition):
-        function = getattr(import_user_module(found[1]), found[2], None)
-        if not callable(function):
-            raise InputError(f"{found[1]} has no function {found[2]}")
-        return _trace(function, layout), False
+    if re.fullmatch(r"[\w.]+:[\w.]+", definition):
+        return _trace(import_function(definition), layout), False
     return compiler.compile(definition)
 
 

@@ -12,7 +12,7 @@ from tf_agents.trajectories.time_step import StepType, TimeStep
 from policies.spaces import ActionLayout, ObservationLayout
 from reinforcement_learning import environments
 from reinforcement_learning.settings import EnvSettings
-from wae_support.errors import InputError, RunError
+from wae_support.errors import InputError, RunError, describe
 
 IDLE = -1  # the seed of a slot that has no episode to play
 
@@ -107,7 +107,7 @@ class EnvPool(py_environment.PyEnvironment):
 
     def advance(self, action: np.ndarray, paused: np.ndarray) -> TimeStep:
         """Steps every slot that is not `paused`. One whose episode is over starts the next."""
-        last = self._current_time_step
+        last = self.current_time_step()
         slots = Slots(*(array.copy() for array in last.observation))
         now = TimeStep(last.step_type.copy(), np.zeros(self._size), np.ones(self._size), slots)
         moving, over = ~paused & (slots.seed != IDLE), last.step_type == StepType.LAST
@@ -126,7 +126,7 @@ class EnvPool(py_environment.PyEnvironment):
                 try:
                     raws.append(self._simulators[i].reset(seed))
                 except Exception as error:
-                    raise _fault(slots, i, f"raised {environments.describe(error)}") from error
+                    raise _fault(slots, i, f"raised {describe(error)}") from error
                 started.append(i)
         self._observe(now, np.array(started, int), raws)
 
@@ -141,7 +141,7 @@ class EnvPool(py_environment.PyEnvironment):
             for i, taken in zip(chosen.tolist(), actions, strict=True):
                 results.append(simulators[i].step(taken))
         except Exception as error:
-            raise _fault(slots, i, f"raised {environments.describe(error)}") from error
+            raise _fault(slots, i, f"raised {describe(error)}") from error
         raws, rewards, terminated, truncated, infos = zip(*results, strict=True)
         self.steps_taken += len(chosen)
         self.seconds_stepping += time.perf_counter() - began

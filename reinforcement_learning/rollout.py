@@ -56,6 +56,10 @@ class Episodes:
         """[N] what the policy was given at each step."""
         return draws(self.steps.seed, self.steps.step)
 
+    def join(self, other: "Episodes") -> "Episodes":
+        steps = Transitions(*map(np.concatenate, zip(self.steps, other.steps, strict=True)))
+        return Episodes(np.r_[self.seeds, other.seeds], np.r_[self.lengths, other.lengths], steps)
+
     def returns(self, discount: float = 1.0) -> np.ndarray:
         return np.add.reduceat(self.steps.reward * discount**self.steps.step, self.starts)
 

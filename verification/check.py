@@ -8,6 +8,7 @@ Exit status: 0 done, 1 a threshold is violated, 2 bad input, 3 a threshold is un
 import dataclasses
 import json
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -111,8 +112,8 @@ def run(settings: Settings) -> int:
     return claims.exit_status(entries)
 
 
-def main() -> int:
-    return command.run(__doc__, Settings, run)
+def main(argv: Sequence[str] | None = None) -> int:
+    return command.run(__doc__, Settings, run, argv)
 
 
 if __name__ == "__main__":

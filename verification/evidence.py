@@ -1,6 +1,8 @@
 """What a run's held-out episodes say about the real environment."""
 
 import dataclasses
+import functools
+import hashlib
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
@@ -40,7 +42,7 @@ class Terms:
 
 
 def latent_hash(run: Path) -> str:
-    return digest(run / "policy", run / "model")
+    return hashlib.sha256((digest(run / "policy") + digest(run / "model")).encode()).hexdigest()
 
 
 def read_certificate(run: Path) -> dict[str, Any]:
@@ -71,6 +73,8 @@ class Evidence:
             terms = Terms(**certificate["terms"])
             evidence = Evidence(run, terms, {p: int(certificate["episodes"][p]) for p in POLICIES})
             own = terms.hashes["latent"] == latent_hash(run)
+        except FileNotFoundError as error:
+            raise InputError(f"{error.filename}: missing") from error
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{run / 'certificate.json'}: damaged: {error}") from error
         if not own:
@@ -102,9 +106,9 @@ class Evidence:
         """For each property, its value on each episode."""
         readers: dict[Hashable, Reader] = {"seeds": lambda traces: traces.seeds}
         for prop in asked:
-            readers[prop.path, discount] = lambda t, p=prop: monitor.evaluate(
-                p, t, discount=discount
-            )  # type: ignore[misc]
+            readers[prop.path, discount] = functools.partial(
+                monitor.evaluate, prop, discount=discount
+            )
         self.read(policy, readers)
         return [self._read[policy, (prop.path, discount)] for prop in asked]
 

@@ -28,6 +28,14 @@ class Future:
     level: Callable[[np.ndarray], np.ndarray]  # of mean values; less than 1 apart is alike
 
 
+def outcomes(
+    walks: Walks, names: tuple[str, ...], asked: Sequence[Property]
+) -> dict[Property, np.ndarray]:
+    """For each probability of the latent policy that is asked, whether each episode counts."""
+    traces = make_traces(walks.episodes, names, walks.labels)
+    return {p: monitor.evaluate(p, traces) for p in asked if p.kind == "P" and p.optimum is None}
+
+
 class Aims:
     """Aim 0 is the value gap. One for each event's deadlines follows, then the probabilities."""
 
@@ -39,13 +47,13 @@ class Aims:
         settings: ExtractionSettings,
     ) -> None:
         self._walks, episodes = walks, walks.episodes
-        self._asked = [prop for prop in asked if prop.kind == "P" and prop.optimum is None]
-        traces = make_traces(episodes, names, walks.labels)
-        self._outcomes = [monitor.evaluate(prop, traces) for prop in self._asked]
+        self._outcomes = outcomes(walks, names, asked)
         self._waits = disagreement.steps_to_events(walks)
         rewards = abs(episodes.steps.reward) * DISCOUNT**episodes.steps.step
         deadline = settings.max_deadline_error
-        rarer = np.array([min(outcome.mean(), 1 - outcome.mean()) for outcome in self._outcomes])
+        rarer = np.array(
+            [min(outcome.mean(), 1 - outcome.mean()) for outcome in self._outcomes.values()]
+        )
         self._tolerances = (
             1e-9
             + np.r_[
@@ -62,7 +70,7 @@ class Aims:
             disagreement.deadline_errors(mdp, self._waits[self._walks.firsts]),
             [
                 abs(checker.check(mdp, prop).upper - outcome.mean())
-                for prop, outcome in zip(self._asked, self._outcomes, strict=True)
+                for prop, outcome in self._outcomes.items()
             ],
         )
 
@@ -81,8 +89,8 @@ class Aims:
             ahead = ahead - DISCOUNT**left * np.repeat(ahead[walks.lasts], visits)
             return _linear(ahead, DISCOUNT**step)
         if aim > self._waits.shape[1]:
-            outcomes = self._outcomes[aim - 1 - self._waits.shape[1]]
-            return _linear(np.repeat(outcomes, visits), np.ones(len(step)))
+            happened = list(self._outcomes.values())[aim - 1 - self._waits.shape[1]]
+            return _linear(np.repeat(happened, visits), np.ones(len(step)))
         waits = self._waits[:, aim - 1]
         first = waits[walks.firsts]
         scale = 3 + np.quantile(np.r_[first[np.isfinite(first)], 0], 0.9)  # keeps "never" finite

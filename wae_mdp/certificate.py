@@ -17,7 +17,7 @@ from wae_mdp import __version__, report, run_folder
 from wae_mdp.settings import RunSettings
 from wae_mdp.task import Task
 from wae_support.errors import InputError
-from wae_support.files import write_text
+from wae_support.files import write_json, write_text
 
 LIBRARIES = ("tensorflow", "tensorflow-probability", "tf-agents", "gym", "numpy", "scipy")
 
@@ -108,5 +108,5 @@ def issue(
     }
     certificate = fresh | {key: value for key, value in facts.items() if key not in fresh}
     write_text(evidence.run / run_folder.REPORT, report.render(evidence, model, certificate))
-    run_folder.write_certificate(evidence.run, certificate)
+    write_json(evidence.run / run_folder.CERTIFICATE, certificate)
     return certificate

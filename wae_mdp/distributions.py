@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
-import tensorflow_probability as tfp
+from tensorflow_probability import bijectors as tfb
+from tensorflow_probability import distributions as tfd
 
 from policies.networks import ACTIVATIONS, mlp
-
-tfb, tfd = tfp.bijectors, tfp.distributions
 
 
 class _Sigmoid(tfb.Sigmoid):
@@ -97,15 +96,15 @@ class BitFlow(tf.Module):
         self, context: tf.Tensor, temperature: float, learned: int | None = None
     ) -> tfd.Distribution:
         """Bit i is σ((l_i + α_i) / temperature), l_i logistic. Past `learned` bits, α_i is 0."""
-        learned = learned or self.size
-        kept = (np.arange(self.size) < learned).astype(np.float32)
+        count = learned or self.size
+        kept = (np.arange(self.size) < count).astype(np.float32)
 
         def bit_from_noise(bits: tf.Tensor) -> tfb.Bijector:
             shift = tfb.Shift(self.logits(bits, context) * kept)
             return tfb.Chain([_Sigmoid(), tfb.Scale(1 / temperature), shift])
 
         class Flow(tfb.MaskedAutoregressiveFlow):
-            _forward = staticmethod(lambda x: self._draw(x, context, temperature, learned))
+            _forward = staticmethod(lambda x: self._draw(x, context, temperature, count))
 
         noise = tfd.Independent(tfd.Logistic(tf.zeros([context.shape[0], self.size]), 1.0), 1)
         return tfd.TransformedDistribution(noise, Flow(bijector_fn=bit_from_noise))

@@ -1,7 +1,7 @@
 """From the frozen encoder and policy, through fresh episodes, to the explicit latent MDP."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from wae_mdp.settings import ExtractionSettings
 from wae_support.batching import in_chunks
 
 EXPLORATION_RATE = 0.15  # of an exploring episode's steps take a uniform latent action
+EVENTS = 100  # which give a probability to about a tenth
+MAX_FACTOR, MAX_STEPS_FOR_RARE_EVENTS = 10, 400_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +54,16 @@ def gather(
     episodes = rollout.play(pool, explore, seeds[own:], on_episodes)
     taken = choose(in_chunks(policy.encode, episodes.steps.observation), episodes.draws)
     return [*walks, Walks.of(episodes, policy, taken)]
+
+
+def more_for_rare_events(walks: Walks, outcomes: Iterable[np.ndarray]) -> int:
+    """How many more episodes would show each event that was seen at all about `EVENTS` times."""
+    count, steps = len(walks.episodes.seeds), walks.episodes.lengths.sum()
+    seen = [min(outcome.sum(), count - outcome.sum()) for outcome in outcomes]
+    factor = min(
+        EVENTS / min(filter(None, seen), default=EVENTS), MAX_STEPS_FOR_RARE_EVENTS / steps
+    )
+    return max(0, int(count * (min(factor, MAX_FACTOR) - 1)))
 
 
 def extract(

@@ -27,7 +27,6 @@ from wae_mdp.source import Source
 from wae_support.errors import RunError
 from wae_support.progress import Reporter
 
-SECONDS_A_BATCH, MAX_BATCH = 3.0, 2000
 DEFAULT_SECONDS = 300.0
 GROWTH = 1.03  # of the episodes, between looks at the intervals
 
@@ -91,7 +90,7 @@ def _play(
 ) -> None:
     seconds = settings.max_seconds or (math.inf if settings.max_episodes else DEFAULT_SECONDS)
     deadline, limit = time.monotonic() + seconds, settings.max_episodes or Purpose.HELD_OUT * 7
-    size = max(1, min(MAX_BATCH, int(2 * SECONDS_A_BATCH / facts["seconds_per_episode"])))
+    size = int(facts["episodes_a_batch"])
     counts = {policy: len(evidence.seeds(policy)) for policy in policies}
     source.require_same_environment(evidence, settings.assume_independent, facts)
     single = facts["environment"]["num_envs"] == 1

@@ -1,8 +1,6 @@
 """A whole run: train, fit, save, certify. A stage that an earlier attempt finished is skipped."""
 
 import dataclasses
-import json
-import time
 from pathlib import Path
 from typing import Any
 
@@ -10,26 +8,24 @@ import numpy as np
 import tensorflow as tf
 
 from policies.saving import save_policy
+from reinforcement_learning import rollout
 from reinforcement_learning.seeds import Purpose, episode_seeds
-from verification.evidence import POLICIES, Evidence
-from verification.latent import load_latent
-from verification.traces import read_traces, shard_path
-from wae_mdp import certificate, independence, run_folder
+from wae_mdp import run_folder
+from wae_mdp.aims import outcomes
+from wae_mdp.certification import certify_run
 from wae_mdp.checkpoint import Checkpoint
-from wae_mdp.extraction import extract, gather
-from wae_mdp.held_out import Player
-from wae_mdp.latent_policy import Walks
+from wae_mdp.extraction import extract, gather, more_for_rare_events
+from wae_mdp.latent_policy import LatentPolicy, Walks
 from wae_mdp.refit import refit
 from wae_mdp.saved_model import save_model
 from wae_mdp.settings import RunSettings
 from wae_mdp.task import Extensions, Task, prepare
 from wae_mdp.training import Trainer
-from wae_support.errors import InputError, RunError
-from wae_support.files import atomic, read_json, remove, write_text
+from wae_support.errors import RunError
+from wae_support.files import write_json
 from wae_support.progress import Reporter
 
 FIT_SHARE = 0.5  # of the steps that training left; the held-out episodes get the rest
-STEPS_IN_A_FILE = 250_000
 
 
 def distil(
@@ -44,7 +40,7 @@ def distil(
             run_folder.claim(run, settings)
             if not (run / run_folder.TRAINING).exists():
                 _learn(run, settings, task, extensions, reporter)
-            return _certify(run, settings, task, reporter)
+            return certify_run(run, settings, task, reporter)
     except (tf.errors.ResourceExhaustedError, tf.errors.UnknownError) as error:
         cause = error.message.splitlines()[0][-300:]
         raise RunError(f"TensorFlow could not write or allocate: {cause}") from error
@@ -66,11 +62,7 @@ def _learn(
     _train(run, trainer, settings.training.max_steps, reporter)
 
     fit, rng = settings.extraction, np.random.default_rng([settings.seed, Purpose.FIT])
-    exploring = fit.exploration if policy.model.action_count > 1 else 0
-    count = task.affordable(fit.fit_episodes, progress.best_length * (1 + exploring), FIT_SHARE)
-    seeds = episode_seeds(settings.seed, Purpose.FIT, count + int(count * exploring))
-    with reporter.bar("fitting", len(seeds), "episode") as bar:
-        walks = gather(policy, task.pool, seeds, len(seeds) - count, bar.update)
+    walks = _fresh_walks(settings, task, policy, progress.best_length, reporter)
     reporter.say("extracting the model")
     if fit.refit_steps:
         refit(policy.model, walks, fit.refit_steps, rng)
@@ -95,11 +87,30 @@ def _learn(
             "latent_actions": policy.model.action_count,
             "states": len(extracted.mdp.states),
             "entries": len(extracted.mdp.rows),
-            "fit_episodes": count,
+            "fit_episodes": len(walks[0].episodes.seeds),
             "reward_unit": float(policy.model.reward_unit.numpy()),
         },
     }
-    write_text(run / run_folder.TRAINING, json.dumps(record))
+    write_json(run / run_folder.TRAINING, record)
+
+
+def _fresh_walks(
+    settings: RunSettings, task: Task, policy: LatentPolicy, length: float, reporter: Reporter
+) -> list[Walks]:
+    """The episodes that the model is fitted to: the policy's own, then those that explore."""
+    fit, allowed = settings.extraction, task.affordable(2**26, length, FIT_SHARE)
+    exploring = fit.exploration if policy.model.action_count > 1 else 0
+    count = max(1, min(fit.fit_episodes, int(allowed / (1 + exploring))))
+    seeds = episode_seeds(settings.seed, Purpose.FIT, count + int(count * exploring))
+    with reporter.bar("fitting", len(seeds), "episode") as bar:
+        own, *others = gather(policy, task.pool, seeds, len(seeds) - count, bar.update)
+        seen = outcomes(own, task.labels.names, task.properties).values()
+        if (more := min(more_for_rare_events(own, seen), allowed - len(seeds))) > 0:
+            bar.total += more
+            seeds = episode_seeds(settings.seed, Purpose.FIT, more, len(seeds))
+            added = rollout.play(task.pool, policy.act, seeds, bar.update)
+            own = Walks.of(own.episodes.join(added), policy)
+    return [own, *others]
 
 
 def _train(run: Path, trainer: Trainer, max_steps: int, reporter: Reporter) -> None:
@@ -123,68 +134,6 @@ def _train(run: Path, trainer: Trainer, max_steps: int, reporter: Reporter) -> N
         trainer.train(on_round)
         bar.total = progress.step
     logs.close()
-
-
-def _certify(run: Path, settings: RunSettings, task: Task, reporter: Reporter) -> dict[str, Any]:
-    record, wanted = read_json(run / run_folder.TRAINING), settings.certificate.episodes
-    if record["training"]["teacher_hash"] != task.teacher_hash:
-        raise InputError(f"{run} holds an unfinished run of another teacher; pass --overwrite")
-    task.pool.steps_taken = record["environment_steps"]
-    length = record["episode_length"] + record["training"]["teacher_length"]
-    count = task.affordable(wanted, length, 1.0)
-    terms = certificate.declare(run, settings, task, count)
-    plan = json.dumps(dataclasses.asdict(terms))
-    if not (run / run_folder.PLAN).exists() or read_json(run / run_folder.PLAN) != json.loads(plan):
-        remove(run / "episodes")
-        (run / "episodes").mkdir()
-        write_text(run / run_folder.PLAN, plan)
-
-    player, began, at_once = (
-        Player(run, task.pool, task.teacher),
-        time.monotonic(),
-        _batch(task, length / 2),
-    )
-    with reporter.bar("certifying", len(POLICIES) * count, "episode") as bar:
-        for policy, first in ((p, first) for p in POLICIES for first in range(0, count, at_once)):
-            if shard_path(run, policy, first).exists():
-                bar.update(
-                    len(read_traces(shard_path(run, policy, first), terms.hashes[policy]).seeds)
-                )
-                continue
-            seeds = episode_seeds(
-                settings.seed, Purpose.HELD_OUT, min(at_once, count - first), first
-            )
-            played = player.play(policy, seeds, bar.update)
-            if (policy, first) == ("latent", 0):
-                with atomic(run / run_folder.SAMPLE) as scratch, scratch.open("wb") as file:
-                    np.savez_compressed(file, **played.sample())
-            certificate.keep(run, terms, policy, first, played.traces())
-
-    evidence, faults = Evidence(run, terms), list(record["training"]["seeding_faults"])
-    for policy in POLICIES:
-        (checksums,) = evidence.read(
-            policy, {"signature": lambda traces: traces.measures["signature"]}
-        )
-        faults += independence.variety_faults(checksums)
-    independence.require_none(faults, settings.certificate.assume_independent)
-    notes = record["notes"]
-    if count < wanted:
-        notes.append(
-            f"--max_env_steps={task.budget} allowed {count} of the {wanted} held-out episodes."
-        )
-    facts = certificate.describe(settings, task) | {
-        "model": record["model"],
-        "independence": {"passed": not faults, "overridden": list(dict.fromkeys(faults))},
-        "notes": notes,
-        "seconds_per_episode": (time.monotonic() - began) / count,
-    }
-    return certificate.issue(evidence, load_latent(run), task.properties, facts)
-
-
-def _batch(task: Task, length: float) -> int:
-    """Episodes in one file: few enough that memory stays flat and a fault loses little."""
-    steps = min(STEPS_IN_A_FILE, task.budget // 10, 2**24 // task.pool.observations.size)
-    return int(np.clip(steps // length, 1, 2000))
 
 
 def _estimate(settings: RunSettings, task: Task, length: float, seconds_a_step: float) -> str:

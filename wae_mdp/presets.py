@@ -11,7 +11,7 @@ FOLDER = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).parents[1] / "fla
 
 
 def parse(argv: Sequence[str]) -> RunSettings:
-    """Later flags win: the defaults, the task's preset, the objective's, theirs together, `argv`."""
+    """Later flags win: defaults, the presets of the task, the objective and both, `argv`."""
     given = command.parse(RunSettings, argv)
     presets = {p.relative_to(FOLDER).with_suffix("").as_posix(): p for p in FOLDER.rglob("*.flags")}
     task, objective = given.env.env_name, given.objective.objective

@@ -19,8 +19,8 @@ from wae_mdp.partition import Forest, Partition
 from wae_mdp.settings import ExtractionSettings
 from wae_support.batching import in_chunks
 
-GROWTH = 0.7  # most new leaves in a round, as a share of the present ones
-MAX_ROUNDS, PATIENCE = 30, 4
+GROWTH = 0.35  # most new leaves in a round, as a share of the present ones
+MAX_ROUNDS, PATIENCE = 40, 5
 MIN_VISITS = 5  # of a leaf
 BINS = 48  # thresholds tried, over ±2 deviations
 MAX_AIMS = 4  # that one round works on

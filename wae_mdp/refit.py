@@ -20,7 +20,7 @@ class _Refit(Objective):
 
     def __init__(self, model: LatentModel, steps: int) -> None:
         self._model, self._steps = model, steps
-        parts = model.transitions, model.reward, model.outcome
+        parts: list[tf.Module] = [model.transitions, model.reward, model.outcome]
         self.variables = [variable for part in parts for variable in part.trainable_variables]
 
     def rate(self, step: tf.Tensor) -> tf.Tensor:

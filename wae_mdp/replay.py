@@ -33,11 +33,13 @@ def _replay(settings: ReplaySettings) -> int:
 
     from verification import monitor
     from verification.claims import VIOLATED
+    from verification.evidence import Evidence
     from verification.properties import parse
     from wae_mdp.source import Source
 
     place = settings.place
     source = Source(Path(place.save_dir), place.import_modules, place.policy_path)
+    Evidence.of(source.run)
     player = source.player(with_teacher=settings.policy == "teacher")
     properties = [parse(text, player.label_names) for text in settings.properties]
     played = player.play(settings.policy, np.array([settings.episode_seed]))

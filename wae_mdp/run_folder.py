@@ -2,11 +2,9 @@
 
 import contextlib
 import dataclasses
-import json
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import filelock
 
@@ -17,7 +15,7 @@ from wae_support.files import atomic, remove, write_text
 
 CERTIFICATE, FLAGS, CHECKPOINT = "certificate.json", "run.flags", "checkpoint.npz"
 TEACHER, TRAINING, REPORT = "teacher", "training.json", "report.html"
-SAMPLE, PLAN = "episodes/sample.npz", "episodes/terms.json"
+SAMPLE, TERMS = "episodes/sample.npz", "episodes/terms.json"
 # In the order of removal, so that a folder that is being emptied never looks finished.
 ENTRIES = (
     CERTIFICATE,
@@ -64,7 +62,8 @@ def check_claim(run: Path, settings: RunSettings) -> None:
     advice = "choose another --save_dir, or pass --overwrite"
     if (run / CERTIFICATE).exists():
         raise InputError(f"{run} holds a finished run; {advice}")
-    if (run / CHECKPOINT).exists() and (flag := _difference(run, settings, _fitting)):
+    begun = (run / CHECKPOINT).exists() or (run / TRAINING).exists()
+    if begun and (flag := _difference(run, settings, _fitting)):
         raise InputError(f"{run} holds an unfinished run with another {flag}; {advice}")
 
 
@@ -90,10 +89,6 @@ def _trained_weights(settings: RunSettings) -> bytes:
     if flag := _difference(other, settings, _training):
         raise InputError(f"{other} was trained with another {flag}; add --flagfile={other / FLAGS}")
     return (other / CHECKPOINT).read_bytes()
-
-
-def write_certificate(run: Path, certificate: dict[str, Any]) -> None:
-    write_text(run / CERTIFICATE, json.dumps(certificate, indent=1) + "\n")
 
 
 def keep_teacher(run: Path, source: Path) -> None:

@@ -111,7 +111,12 @@ class ExtractionSettings(Checked):
 class CertificateSettings(Checked):
     properties: tuple[str, ...] = setting((), "A property to certify.", flag="property")
     property_file: str | None = setting(None, "A file of more properties.")
-    episodes: int = setting(1000, "Held-out episodes of each policy.", low=2, high=1_000_000)
+    episodes: int = setting(
+        1000,
+        "Held-out episodes of each policy; some more while a threshold is undecided.",
+        low=2,
+        high=1_000_000,
+    )
     confidence: float = setting(0.955, "Of all the claims together.", low=0.5, high=1 - 1e-9)
     reward_range: tuple[float, ...] | None = setting(
         None, "The lowest and highest reward that a step can give, if known: -1,0."

@@ -21,6 +21,7 @@ from verification.traces import read_traces, shard_path
 from wae_mdp import independence, run_folder
 from wae_mdp.held_out import Player
 from wae_support.errors import InputError
+from wae_support.files import write_json
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Source:
             faults = ["the run's episodes no longer replay in this environment"]
             independence.require_none(faults, assumed)
             facts["independence"] = {"passed": False, "overridden": faults}
-            run_folder.write_certificate(self.run, facts)
+            write_json(self.run / run_folder.CERTIFICATE, facts)
 
     def _pool(self, env: dict[str, Any], horizon: int) -> EnvPool:
         if env["from_python"] and not self.factory:
@@ -77,7 +78,8 @@ class Source:
         return EnvPool(settings, [Signal(*signal) for signal in env["signals"]])
 
     def _teacher(self, facts: dict[str, Any]) -> Any:
-        source = self.teacher or next((self.run / run_folder.TEACHER).glob("[!.]*"), None)
+        copy = next((self.run / run_folder.TEACHER).glob("[!.]*"), None)
+        source = self.teacher or copy
         if source is None:
             raise InputError(
                 f"this run holds no copy of its teacher, {facts['teacher']!r}: give it again, "

@@ -18,6 +18,7 @@ from wae_mdp.latent_policy import LatentPolicy, Walks
 from wae_mdp.learner import Learner
 from wae_mdp.model import LatentModel
 from wae_mdp.objectives.adversarial import Adversarial
+from wae_mdp.objectives.base import ModelObjective
 from wae_mdp.objectives.closed_form import ClosedForm
 from wae_mdp.objectives.variational import Variational
 from wae_mdp.samples import Samples, make_samples
@@ -26,7 +27,11 @@ from wae_mdp.task import Extensions, Task
 from wae_support.batching import in_chunks
 from wae_support.errors import InputError
 
-OBJECTIVES = {"closed_form": ClosedForm, "adversarial": Adversarial, "variational": Variational}
+OBJECTIVES: dict[str, Callable[..., ModelObjective]] = {
+    "closed_form": ClosedForm,
+    "adversarial": Adversarial,
+    "variational": Variational,
+}
 # Shares of the budget of environment steps.
 COLLECTION_SHARE, EVALUATION_SHARE = 0.3, 0.12
 SECONDS_A_CALL = 4e-4  # of the driver and a policy, beside the environment's own
@@ -53,6 +58,7 @@ class Progress:
     done: bool = False
     seconds: float = 0
     update_seconds: float = 0
+    seconds_a_step: float = 0  # of the environment
     teacher_returns: list[float] = dataclasses.field(default_factory=list)  # of each episode
     seeding_faults: list[str] = dataclasses.field(default_factory=list)
     history: list[dict] = dataclasses.field(default_factory=list)
@@ -92,9 +98,8 @@ class Trainer:
         task, progress, settings = self._task, self.progress, self._settings
         pilot = rollout.play(task.pool, task.teacher, self._select_seeds(4))
         overhead = SECONDS_A_CALL / min(task.pool.settings.num_envs, 100)
-        on_pilot(
-            pilot.lengths.mean(), task.pool.seconds_stepping / task.pool.steps_taken + overhead
-        )
+        progress.seconds_a_step = task.pool.seconds_stepping / task.pool.steps_taken + overhead
+        on_pilot(pilot.lengths.mean(), progress.seconds_a_step)
         share = EVALUATION_SHARE / (2 + settings.max_steps / settings.cycle_steps)
         count = task.affordable(settings.eval_episodes, pilot.lengths.mean(), share)
         played = rollout.play(task.pool, task.teacher, self._select_seeds(count))

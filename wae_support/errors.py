@@ -1,9 +1,7 @@
 """The errors that a command reports in one line, without a traceback."""
 
 import difflib
-import importlib
 from collections.abc import Iterable
-from types import ModuleType
 
 
 class InputError(Exception):
@@ -23,11 +21,6 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {name!r}" + (f"; nearest: {options}" if options else ""))
 
 
-def import_extra(module: str, extra: str) -> ModuleType:
-    """Imports an optional dependency, or says which extra brings it."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise InputError(
-            f"{module} is missing: install wae-mdp with its [{extra}] extra"
-        ) from error
+def describe(error: Exception) -> str:
+    """Someone else's error, on one line."""
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"

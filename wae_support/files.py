@@ -48,16 +48,15 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def digest(*paths: Path) -> str:
-    """The SHA-256 of files, and of the names and contents of the files in folders."""
-    total = hashlib.sha256()
-    for path in paths:
-        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-            if file.is_file() and not file.name.startswith("."):
-                total.update(file.relative_to(path).as_posix().encode())
-                with file.open("rb") as content:
-                    total.update(hashlib.file_digest(content, "sha256").digest())
-    return total.hexdigest()
+def digest(path: Path) -> str:
+    """The SHA-256 of a file, or of the listing that sha256sum gives of a folder's visible files."""
+    if not path.is_dir():
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    names = sorted(file.relative_to(path).as_posix() for file in path.rglob("*") if file.is_file())
+    visible = (name for name in names if "/." not in f"/{name}")
+    listing = "".join(f"{digest(path / name)}  {name}\n" for name in visible)
+    return hashlib.sha256(listing.encode()).hexdigest()
 
 
 def read_json(path: Path) -> Any:
@@ -70,6 +69,10 @@ def read_json(path: Path) -> Any:
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=1) + "\n")
 
 
 def read_arrays(path: Path) -> dict[str, Any]:

@@ -12,14 +12,9 @@ from tests import toy_tasks
 from tests.toy_tasks import AGAIN, FALLS, LADDER, STEPS
 from verification import check
 from wae_mdp import api, certify, replay, run_folder, train
-from wae_support import command
 from wae_support.errors import InputError
 
 FELL = 'P=? [F "fell"]'
-
-
-def run_check(argv):
-    return command.run("", check.Settings, check.run, argv)
 
 
 def inside(value, interval):
@@ -71,7 +66,7 @@ def test_a_later_claim_holds_alone_and_a_declared_one_pays_for_its_company(ladde
 
 @pytest.mark.parametrize(("bound", "status"), [(0.5, 0), (0.05, 1), (round(FALLS, 3), 3)])
 def test_the_exit_status_follows_the_real_verdict(ladder_run, bound, status):
-    assert run_check([f"--model={ladder_run}", f'--property=P<={bound} [F "fell"]']) == status
+    assert check.main([f"--model={ladder_run}", f'--property=P<={bound} [F "fell"]']) == status
 
 
 @pytest.mark.parametrize("key", ["real", "teacher"])
@@ -119,6 +114,16 @@ def test_the_networks_table_gives_the_known_answers_too(ladder_run, tmp_path):
     assert run.certificate["model"]["transitions"] == "network"
     assert [fell["lower"], fell["upper"]] == pytest.approx([FALLS] * 2, abs=0.03)
     assert [steps["lower"], steps["upper"]] == pytest.approx([STEPS] * 2, abs=0.15)
+
+
+def test_a_run_plays_on_to_see_a_rare_event_and_to_decide_a_threshold(ladder_run, tmp_path):
+    flags = [flag for flag in LADDER if not flag.startswith("--property")]
+    flags += [f"--trained={ladder_run}", f"--save_dir={tmp_path}", "--refit_steps=0"]
+    flags += ["--fit_episodes=100", "--episodes=100", '--property=P<=0.28 [F "fell"]']
+    assert train.main(flags) == 0
+    certificate = api.load(tmp_path).certificate
+    assert 300 < certificate["model"]["fit_episodes"] <= 1000
+    assert certificate["terms"]["planned_episodes"] == 100 < certificate["episodes"]["teacher"]
 
 
 def test_certify_narrows_a_moved_run_whatever_the_workers_and_however_often(ladder_copy, tmp_path):
@@ -181,7 +186,7 @@ def damage(run, how):
         case "policy":
             (run / "policy/saved_model.pb").write_bytes(b"other")
         case "newer":
-            run_folder.write_certificate(run, certificate | {"format_version": 99})
+            (run / "certificate.json").write_text(json.dumps(certificate | {"format_version": 99}))
         case "unfinished":
             (run / "certificate.json").unlink()
 
@@ -200,7 +205,7 @@ def damage(run, how):
 )
 def test_a_damaged_run_gets_a_line_that_names_the_file(ladder_copy, how, message, capsys):
     damage(ladder_copy, how)
-    assert run_check([f"--model={ladder_copy}", f"--property={FELL}"]) == 2
+    assert check.main([f"--model={ladder_copy}", f"--property={FELL}"]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
 

@@ -55,7 +55,7 @@ class Risk:
     def against_reality(self, prop: Property) -> tuple[np.ndarray, np.ndarray]:
         """At a few steps of each episode: the model's value from there, and what followed."""
         lengths, model = self._traces.lengths, self._model
-        shares = [0] if len(model.rows) * model.horizon > MAX_WORK else [0, 0.15, 0.4, 0.7]
+        shares = [0.0] if len(model.rows) * model.horizon > MAX_WORK else [0, 0.15, 0.4, 0.7]
         firsts, pairs = np.cumsum(lengths + 1) - (lengths + 1), []
         for step in {int(share * np.median(lengths)) for share in shares}:
             states = self._index[firsts[lengths > step] + step]
