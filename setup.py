@@ -49,6 +49,8 @@ setup(
         "numpy>=1.26,<2",
         "absl-py>=2",
         "box2d>=2.3.10",
+        "h5py>=3",
+        "protobuf>=3.20",
         "scipy>=1.12",
         "lark>=1.1",
         "tqdm>=4.66",

@@ -5,6 +5,7 @@
 Run it on a quiet machine.
 """
 
+import json
 import sys
 import tempfile
 import time
@@ -14,6 +15,7 @@ import numpy as np
 
 from benchmarks.result_page import fill, table
 from benchmarks.result_runs import ROOT, TASKS, measure
+from verification.claims import format_interval
 from wae_support.quiet import import_quietly
 
 # Steps a second of the authors' code, on two cores that multiply matrices at 140 GFLOP/s.
@@ -47,6 +49,18 @@ def steps_a_second(task_name: str, scratch: Path) -> float:
     return (last["step"] - first["step"]) / (last["seconds"] - first["seconds"])
 
 
+def certifying(run: Path, log: Path) -> str:
+    command = [sys.executable, "-m", "wae_mdp.certify", f"--save_dir={run}"]
+    measured = measure([*command, "--deployed=latent", "--width=0.0001"], log)
+    real = json.loads((run / "certificate.json").read_text())["claims"][0]["real"]
+    megabytes = sum(file.stat().st_size for file in run.rglob("*")) / 1e6
+    return (
+        f"`wae_mdp.certify --deployed=latent --width=0.0001` on the CartPole run takes "
+        f"{measured['seconds']:.0f} s.\nWith {real['episodes']:,} episodes the failure "
+        f"probability is in {format_interval(real)},\nand the run folder holds {megabytes:.0f} MB.\n"
+    )
+
+
 def main() -> None:
     speed, runs, rates = gigaflops(), [], []
     with tempfile.TemporaryDirectory() as folder:
@@ -68,6 +82,8 @@ def main() -> None:
             )
             runs.append([name, *figures])
             print(runs[-1], flush=True)
+        certified = certifying(scratch / "CartPole-v0", scratch / "log")
+        print(certified, flush=True)
         import_quietly("tensorflow", "gym", "tf_agents")
         for name in TASKS:
             ours, theirs = steps_a_second(name, scratch), AUTHORS[name]
@@ -75,6 +91,7 @@ def main() -> None:
             rates.append([name, f"{ours:.0f}", theirs, f"{ours / theirs:.1f}", f"{scaled:.1f}"])
             print(rates[-1], flush=True)
     parts = {
+        "certify": certified,
         "machine": f"numpy multiplies 512×512 float32 matrices there at {speed:.0f} GFLOP/s.\n",
         "runs": table(
             ["task", "`train.py`, s", "peak memory, GB", "`verification.check`, s"], runs

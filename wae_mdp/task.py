@@ -44,7 +44,7 @@ class Task:
     budget: int  # of environment steps
 
     def affordable(self, wanted: int, length: float, share: float) -> int:
-        """How many of `wanted` episodes of this length fit `share` of what is left of the budget."""
+        """How many of `wanted` episodes of this length fit `share` of the budget that is left."""
         return min(wanted, max(2, int(share * (self.budget - self.pool.steps_taken) / length)))
 
 
