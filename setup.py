@@ -49,6 +49,7 @@ setup(
         "numpy>=1.26,<2",
         "absl-py>=2",
         "box2d>=2.3.10",
+        "dm-tree>=0.1.8",
         "h5py>=3",
         "protobuf>=3.20",
         "scipy>=1.12",

@@ -57,7 +57,7 @@ def certifying(run: Path, log: Path) -> str:
     return (
         f"`wae_mdp.certify --deployed=latent --width=0.0001` on the CartPole run takes "
         f"{measured['seconds']:.0f} s.\nWith {real['episodes']:,} episodes the failure "
-        f"probability is in {format_interval(real)},\nand the run folder holds {megabytes:.0f} MB.\n"
+        f"probability is in {format_interval(real)},\nand the run holds {megabytes:.0f} MB.\n"
     )
 
 

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from absl import logging
 from tf_agents.policies import policy_saver, tf_policy
 from tf_agents.trajectories import policy_step, time_step
 
 from policies.spaces import ActionLayout, ObservationLayout
 from wae_support.files import atomic
+from wae_support.quiet import without_absl_warnings
 
 
 class _FunctionPolicy(tf_policy.TFPolicy):
@@ -42,11 +42,6 @@ def save_policy(
     `act` maps flat observations [B, D] to actions. It is a callable `tf.Module` that holds its
     variables, or a function that uses none.
     """
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity(logging.ERROR)  # the saver warns of the missing distribution
-    try:
-        saver = policy_saver.PolicySaver(_FunctionPolicy(act, observations, actions))
-    finally:
-        logging.set_verbosity(verbosity)
-    with atomic(path) as scratch:
-        saver.save(str(scratch))
+    policy = _FunctionPolicy(act, observations, actions)
+    with without_absl_warnings(), atomic(path) as scratch:  # about the missing distribution
+        policy_saver.PolicySaver(policy, use_nest_path_signatures=False).save(str(scratch))

@@ -6,11 +6,13 @@ entry is its own integer. Spaces are read by class name, so gym's and gymnasium'
 
 import dataclasses
 import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+import tree
 
 from wae_support.errors import InputError
 
@@ -76,9 +78,13 @@ class ObservationLayout:
 
     def spec(self) -> Any:
         """The nest of `tf.TensorSpec` of one raw observation."""
-        return tf.nest.map_structure(
-            lambda leaf: tf.TensorSpec(leaf.shape, leaf.dtype), self.structure
-        )
+        specs = [
+            tf.TensorSpec(
+                leaf.shape, leaf.dtype, tensor_name("/".join(map(str, ("observation", *path))))
+            )
+            for path, leaf in tree.flatten_with_path(self.structure)
+        ]
+        return tf.nest.pack_sequence_as(self.structure, specs)
 
     def flatten_tensors(self, nest: Any) -> tf.Tensor:
         """A nest of batched tensors -> [B, D]."""
@@ -107,7 +113,7 @@ class ObservationLayout:
         parts = self.structure
         named = parts if isinstance(parts, dict) else {"observation": parts}
         return {
-            key: part.shape
+            tensor_name(key): part.shape
             if isinstance(part, Leaf)
             else (sum(math.prod(leaf.shape) for leaf in tf.nest.flatten(part)),)
             for key, part in named.items()
@@ -147,6 +153,11 @@ class ActionLayout:
         spread = np.sqrt(np.arange(low.size) + 2.0) * 1009.0 ** np.arange(low.size).clip(0, 2)
         unit = (draws[:, None] * 997 * spread % 1).reshape(len(draws), *self.shape)
         return (low + unit * (high - low)).astype(self.dtype)
+
+
+def tensor_name(key: str) -> str:
+    """A Dict's key as the name of a signature's input, which cannot hold every character."""
+    return re.sub(r"^(?![A-Za-z0-9])", "x", re.sub(r"[^A-Za-z0-9_./-]", "_", str(key)))
 
 
 def _kind(space: Any) -> str:

@@ -1,5 +1,6 @@
 """A batch of real environments that plays a list of seeds, as one TF-Agents environment."""
 
+import difflib
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -57,6 +58,7 @@ class EnvPool(py_environment.PyEnvironment):
         self.observations = ObservationLayout(first.observation_space)
         self.actions = ActionLayout(first.action_space)
         self.library, self.steps_taken, self.seconds_stepping = first.library, 0, 0.0
+        self._info_keys: set[Any] = set()
         self._simulators = [first]
         self._seeds: Iterator[int] = iter(())
         self._size = 0
@@ -70,6 +72,14 @@ class EnvPool(py_environment.PyEnvironment):
                 self._simulators.append(environments.make(self.settings))
             except InputError as error:
                 raise InputError(f"{error}; try --num_envs={len(self._simulators)}") from error
+
+    def refuse_misspelt_signals(self) -> None:
+        """A key that never came may just be rare, unless one that is nearly the same did come."""
+        seen = {str(key).lower(): key for key in self._info_keys}
+        for key in {signal.key for signal in self.signals} - self._info_keys:
+            for near in difflib.get_close_matches(key.lower(), seen, n=1, cutoff=0.8):
+                if all(signal.key != seen[near] for signal in self.signals):
+                    raise InputError(f"info has no key {key!r}; nearest: {seen[near]}")
 
     @property
     def batched(self) -> bool:
@@ -153,6 +163,7 @@ class EnvPool(py_environment.PyEnvironment):
             advice = f"give its own limit as --max_episode_steps, which is now {self.horizon}"
             raise _fault(slots, i, "truncated the episode", advice)
         for column, signal in enumerate(self.signals):
+            self._info_keys.update(*infos)
             try:
                 slots.signals[chosen, column] = [signal.read(info) for info in infos]
             except (TypeError, ValueError) as error:

@@ -43,7 +43,7 @@ def summarise(run: Path, certificate: dict[str, Any]) -> str:
     ]
     rows += quantity_rows(certificate)
     lines = [
-        f"{title:<42}{value:>10}  {interval:<24}{caveats}".rstrip()
+        f"{title:<42}{value:>10}  {interval:<23} {caveats}".rstrip()
         for title, value, interval, caveats in rows
     ]
     notes = [f"! {note}" for note in notices(certificate)]

@@ -106,6 +106,7 @@ class Trainer:
         progress.eval_episodes, progress.teacher_return = count, played.returns().mean()
         progress.teacher_returns = played.returns().tolist()
         progress.length = progress.teacher_length = played.lengths.mean()
+        task.pool.refuse_misspelt_signals()
         rewards = played.steps.reward
         require_in_range(rewards.min(), rewards.max(), self._certified.reward_range)
         progress.seeding_faults = independence.seeding_faults(task.pool, played)

@@ -7,6 +7,7 @@ strings is a flag that repeats, and a tuple of numbers is written with commas.
 import dataclasses
 import sys
 import textwrap
+import traceback
 import types
 import typing
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +18,7 @@ from absl import flags
 
 from wae_support.errors import InputError, RunError, unknown
 from wae_support.files import read_text
+from wae_support.quiet import without_absl_warnings
 from wae_support.settings import flag_name
 
 T = TypeVar("T")
@@ -45,13 +47,17 @@ def run(
         print(f"{doc}\n{usage(kind)}")
         return 0
     try:
-        return job(parser(argv) if parser else parse(kind, argv))
+        with without_absl_warnings():
+            return job(parser(argv) if parser else parse(kind, argv))
     except (InputError, RunError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return BAD_INPUT if isinstance(error, InputError) else FAULT
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return INTERRUPTED
+    except Exception:  # a bug; Python's own status, 1, would say that a property is violated
+        traceback.print_exc()
+        return FAULT
 
 
 def parse(kind: type[T], argv: Sequence[str]) -> T:

@@ -8,6 +8,8 @@ import sys
 import warnings
 from collections.abc import Iterator
 
+from absl.logging import get_absl_logger
+
 
 def import_quietly(*modules: str) -> None:
     """Imports noisy libraries. A command calls this before it imports code that needs them."""
@@ -18,10 +20,23 @@ def import_quietly(*modules: str) -> None:
             importlib.import_module(module)
         if tf := sys.modules.get("tensorflow"):  # XLA announces its first compilation
             tf.function(lambda: tf.constant(0), jit_compile=True, autograph=False)()
-    for name in ("tensorflow", "absl"):
-        logging.getLogger(name).setLevel(logging.ERROR)
+    logging.getLogger("tensorflow").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module=r"(gym|gymnasium|tf_agents|keras|pygame|tensorflow)")
     warnings.filterwarnings("ignore", message=r".*(WARN:|pkg_resources|with a literal)")
+
+
+@contextlib.contextmanager
+def without_absl_warnings() -> Iterator[None]:
+    """A filter, since absl's logger remembers the levels that it has already let through."""
+
+    def is_error(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.ERROR
+
+    get_absl_logger().addFilter(is_error)
+    try:
+        yield
+    finally:
+        get_absl_logger().removeFilter(is_error)
 
 
 @contextlib.contextmanager

@@ -87,6 +87,7 @@ def test_an_environment_that_fails_later_keeps_the_checkpoint(tmp_path, monkeypa
         ([*QUICK, "--env_name=Ladder-v0"], "train_teacher --env_name=Ladder-v0 --import_module="),
         ([*LADDER, '--env_kwargs={"slip": 0}'], "64 different seeds all give one trace"),
         ([*LADDER, '--env_kwargs={"fault": "unseeded"}'], "does not replay"),
+        ([*LADDER, '--label=fell: info["events"] == "fall"'], "no key 'events'; nearest: event"),
         ([*LADDER, "--reward_range=-1,0"], "outside --reward_range"),
     ],
 )
