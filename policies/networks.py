@@ -50,9 +50,11 @@ class Standardiser(tf.Module):
         self.mean = tf.Variable(np.zeros(size, np.float32), trainable=False)
         self.scale = tf.Variable(np.ones(size, np.float32), trainable=False)
 
-    def fit(self, data: np.ndarray) -> None:
-        """A column that the data holds constant keeps its scale."""
+    def fit(self, data: np.ndarray, possible: np.ndarray | None = None) -> None:
+        """A constant column keeps its scale, and none is so fine that `possible` rows look huge."""
         deviation = data.std(axis=0, dtype=np.float64)
+        if possible is not None:
+            deviation = np.maximum(deviation, possible.std(axis=0, dtype=np.float64) / 50)
         self.mean.assign(data.mean(axis=0, dtype=np.float64).astype(np.float32))
         self.scale.assign(np.where(deviation > 1e-8, deviation, 1).astype(np.float32))
 

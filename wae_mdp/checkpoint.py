@@ -15,7 +15,7 @@ MAX_OVERHEAD = 0.03  # the share of a run's time that checkpoints may take
 
 class Checkpoint:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         self._due = 0.0
 
     @property
@@ -26,15 +26,15 @@ class Checkpoint:
         """`facts` must fit JSON, and each group is a list of arrays or variables."""
         began = time.monotonic()
         arrays = {f"{name}/{i}": x for name, group in groups.items() for i, x in enumerate(group)}
-        with atomic(self._path) as scratch, scratch.open("wb") as file:
+        with atomic(self.path) as scratch, scratch.open("wb") as file:
             np.savez(file, facts=json.dumps(facts), **arrays)
         self._due = began + (time.monotonic() - began) / MAX_OVERHEAD
 
     def load(self) -> tuple[dict[str, Any], dict[str, list[np.ndarray]]] | None:
-        if not self._path.exists():
+        if not self.path.exists():
             return None
         groups: dict[str, list[np.ndarray]] = {}
-        arrays = read_arrays(self._path)
+        arrays = read_arrays(self.path)
         facts = json.loads(arrays.pop("facts").item())
         for key, array in arrays.items():
             groups.setdefault(key.partition("/")[0], []).append(array)

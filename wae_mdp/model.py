@@ -21,6 +21,7 @@ import tensorflow as tf
 from policies.networks import Standardiser, mlp
 from policies.spaces import ActionLayout, ObservationLayout
 from reinforcement_learning.labels import Labels
+from reinforcement_learning.rollout import Episodes
 from wae_mdp.distributions import BitFlow
 from wae_mdp.settings import ModelSettings
 
@@ -80,15 +81,16 @@ class LatentModel(tf.Module):
         self.reward = mlp(n + a, hidden, 1, *build)
         self.decoder = mlp(n, hidden, f, *build)
 
-    def fit_scales(self, observation: np.ndarray, action: np.ndarray, reward: np.ndarray) -> None:
-        """Finds the statistics of observations, actions and rewards from data."""
-        self.feature_scale.fit(self.observations.features(observation).numpy())
+    def fit_scales(self, taught: Episodes, random: Episodes) -> None:
+        """From the teacher's steps. Random ones show how far a poorer policy may stray."""
+        both = (taught, random)
+        self.feature_scale.fit(*(self.observations.features(e.visits()[0]).numpy() for e in both))
         one_hot = self.observations.one_hot_columns()
         self.feature_scale.scale.assign(tf.where(one_hot, 0.25, self.feature_scale.scale))
-        self.reward_scale.fit(reward[:, None])
-        self.reward_unit.assign(0.5 / (np.abs(reward).max() or 0.5))
+        self.reward_scale.fit(*(e.steps.reward[:, None] for e in both))
+        self.reward_unit.assign(0.5 / (np.abs(taught.steps.reward).max() or 0.5))
         if not self.actions.discrete:
-            self.action_scale.fit(action.reshape(len(action), -1))
+            self.action_scale.fit(taught.steps.action.reshape(-1, self.action_size))
 
     def features(self, observation: tf.Tensor) -> tf.Tensor:
         """[B, D] -> [B, F], standardised."""

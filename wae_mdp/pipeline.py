@@ -37,9 +37,13 @@ def distil(
     run.mkdir(parents=True, exist_ok=True)
     try:
         with run_folder.locked(run):
+            run_folder.check_claim(run, settings)  # again: another process may have just left
+            fitted = (run / run_folder.TRAINING).exists() and not settings.overwrite
+            trainer = None if fitted else _ready(run, settings, task, extensions, reporter)
             run_folder.claim(run, settings)
-            if not (run / run_folder.TRAINING).exists():
-                _learn(run, settings, task, extensions, reporter)
+            if trainer:
+                _train(run, trainer, settings.training.max_steps, reporter)
+                _fit(run, settings, task, trainer, reporter)
             return certify_run(run, settings, task, reporter)
     except (tf.errors.ResourceExhaustedError, tf.errors.UnknownError) as error:
         cause = error.message.splitlines()[0][-300:]
@@ -48,19 +52,28 @@ def distil(
         task.pool.close()
 
 
-def _learn(
+def _ready(
     run: Path, settings: RunSettings, task: Task, extensions: Extensions, reporter: Reporter
-) -> None:
-    trainer = Trainer(settings, task, extensions, Checkpoint(run / run_folder.CHECKPOINT))
-    progress, policy = trainer.progress, trainer.policy
-    if progress.eval_episodes:
-        reporter.say(f"resuming from step {progress.step}")
+) -> Trainer:
+    """Writes nothing, so that input which only episodes show to be bad loses no earlier run."""
+    checkpoint = Checkpoint(run / run_folder.CHECKPOINT)
+    trainer = Trainer(settings, task, extensions, checkpoint)
+    if settings.trained:
+        trainer.restore(Checkpoint(run_folder.trained_checkpoint(settings)))
+    elif not settings.overwrite:
+        trainer.restore(checkpoint)
+    if trainer.progress.eval_episodes:
+        reporter.say(f"resuming from step {trainer.progress.step}")
     else:
-        trainer.measure_teacher(
-            lambda *measured: reporter.say(_estimate(settings, task, *measured))
-        )
-    _train(run, trainer, settings.training.max_steps, reporter)
+        trainer.measure_teacher(lambda *pilot: reporter.say(_estimate(settings, task, *pilot)))
+    return trainer
 
+
+def _fit(
+    run: Path, settings: RunSettings, task: Task, trainer: Trainer, reporter: Reporter
+) -> None:
+    """Saves the policy and its explicit model, and then the record that marks them complete."""
+    progress, policy = trainer.progress, trainer.policy
     fit, rng = settings.extraction, np.random.default_rng([settings.seed, Purpose.FIT])
     walks = _fresh_walks(settings, task, policy, progress.best_length, reporter)
     reporter.say("extracting the model")

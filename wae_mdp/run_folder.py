@@ -68,27 +68,21 @@ def check_claim(run: Path, settings: RunSettings) -> None:
 
 
 def claim(run: Path, settings: RunSettings) -> None:
-    """Call this with the lock held."""
-    check_claim(run, settings)
-    weights = _trained_weights(settings) if settings.trained else None
+    """Call this with the lock held, after `check_claim`."""
     for entry in ENTRIES if settings.overwrite else ():
         remove(run / entry)
-    write_text(
-        run / FLAGS, "".join(f"{line}\n" for line in command.arguments(_repeatable(settings)))
-    )
-    if weights:
-        with atomic(run / CHECKPOINT) as scratch:
-            scratch.write_bytes(weights)
+    lines = command.arguments(_repeatable(settings))
+    write_text(run / FLAGS, "".join(f"{line}\n" for line in lines))
 
 
-def _trained_weights(settings: RunSettings) -> bytes:
+def trained_checkpoint(settings: RunSettings) -> Path:
     other = Path(settings.trained or "")
     for entry in (TRAINING, CHECKPOINT):
         if not (other / entry).exists():
             raise InputError(f"{other / entry}: missing, so --trained names no trained run")
     if flag := _difference(other, settings, _training):
         raise InputError(f"{other} was trained with another {flag}; add --flagfile={other / FLAGS}")
-    return (other / CHECKPOINT).read_bytes()
+    return other / CHECKPOINT
 
 
 def keep_teacher(run: Path, source: Path) -> None:

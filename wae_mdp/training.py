@@ -88,7 +88,6 @@ class Trainer:
         self._replay = ReplayBuffer(min(settings.training.replay_size, task.budget))
         self._best = [variable.numpy() for variable in self._model.variables]
         self.progress = Progress(task.teacher_hash)
-        self._restore()
 
     def measure_teacher(self, on_pilot: Callable[[float, float], None]) -> None:
         """Finds the returns to catch up with and to start from, and the data's statistics.
@@ -116,14 +115,14 @@ class Trainer:
             task.pool, lambda _, draw: task.pool.actions.uniform(draw), self._select_seeds(few)
         )
         progress.random_return = random.returns().mean()
-        self._model.fit_scales(played.visits()[0], played.steps.action, played.steps.reward)
+        self._model.fit_scales(played, random)
         if any(known := self._certified.reward_range or ()):
             self._model.reward_unit.assign(0.5 / np.abs(known).max())
-        self._save()
 
     def train(self, on_round: Callable[[dict], None]) -> None:
         """Leaves the model at the evaluation that had the best return."""
         progress, settings = self.progress, self._settings
+        self._save()
         while not progress.done:
             began = time.monotonic()
             self._collect()
@@ -233,17 +232,16 @@ class Trainer:
             groups["replay"] = self._replay.rows()
         self._checkpoint.save(dataclasses.asdict(self.progress), groups)
 
-    def _restore(self) -> None:
-        if not (saved := self._checkpoint.load()):
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Goes on from there, if it exists."""
+        if not (saved := checkpoint.load()):
             return
         self.progress, groups = Progress(**saved[0]), saved[1]
         if self.progress.teacher_hash != self._task.teacher_hash:
-            raise InputError(
-                "the unfinished run in this folder has another teacher; pass --overwrite"
-            )
+            raise InputError(f"{checkpoint.path} has another teacher; --overwrite trains anew")
         self._task.pool.steps_taken, self._best = self.progress.environment_steps, groups["best"]
         if [v.shape for v in self._variables()] != [v.shape for v in groups["variables"]]:
-            raise InputError("the checkpoint in this folder is of other networks; pass --overwrite")
+            raise InputError(f"{checkpoint.path} has other networks; --overwrite trains anew")
         for variable, value in zip(self._variables(), groups["variables"], strict=True):
             variable.assign(value)
         if "replay" in groups:

@@ -217,11 +217,14 @@ def test_nothing_is_overwritten_silently(ladder_copy, tmp_path, capsys):
     assert train.main([*LADDER, f"--save_dir={tmp_path / 'mine'}", "--overwrite"]) == 2
     with run_folder.locked(ladder_copy):
         assert train.main([*LADDER, f"--save_dir={ladder_copy}", "--overwrite"]) == 2
+    assert (
+        train.main([*LADDER, f"--save_dir={ladder_copy}", "--overwrite", "--reward_range=2,3"]) == 2
+    )
     api.load(ladder_copy)
     (ladder_copy / "certificate.json").unlink()
     assert train.main([*LADDER, f"--save_dir={ladder_copy}", "--seed=2"]) == 2
-    lines = capsys.readouterr().err.splitlines()
-    causes = ("a finished run", "not a run's", "in use by another process", "another --seed")
+    lines = [line for line in capsys.readouterr().err.splitlines() if line.startswith("error")]
+    causes = ("a finished run", "not a run's", "in use by another", "outside", "another --seed")
     assert all(cause in line for cause, line in zip(causes, lines, strict=True))
     with pytest.raises(InputError, match="not a finished run"):
         api.load(ladder_copy)
