@@ -9,13 +9,18 @@ COMMANDS = {
     "train": "wae_mdp.train",
     "check": "verification.check",
     "export": "verification.export",
+    "bisimulation": "verification.bisimulation",
+    "aggregate": "verification.aggregate",
     "certify": "wae_mdp.certify",
+    "sweep": "wae_mdp.sweep",
     "replay": "wae_mdp.replay",
     "train-teacher": "reinforcement_learning.train_teacher",
 }
 EXTRAS = {
     "gymnasium": ["gymnasium>=1.0"],
     "onnx": ["onnxruntime>=1.17", "onnx>=1.15"],
+    "dmc": ["dm-control>=1.0.20", "av>=12"],
+    "ray": ["ray[tune]>=2.50", "pyarrow<20", "optuna>=4", "matplotlib>=3.8"],
     "benchmarks": ["matplotlib>=3.8", "stormpy>=2"],
 }
 EXTRAS["test"] = [
@@ -34,11 +39,11 @@ setup(
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     python_requires="==3.11.*",
-    packages=[*find_packages(include=[f"{name}*" for name in PACKAGES]), "wae_mdp.flags"],
-    package_dir={"wae_mdp.flags": "flags"},
+    packages=[*find_packages(include=[f"{name}*" for name in PACKAGES]), "wae_support.flags"],
+    package_dir={"wae_support.flags": "flags"},
     package_data={
         "policies": ["teachers/**/*"],
-        "wae_mdp.flags": ["**/*.flags"],
+        "wae_support.flags": ["**/*.flags", "**/*.space"],
         "wae_mdp.report": ["templates/*"],
     },
     install_requires=[
@@ -53,6 +58,7 @@ setup(
         "h5py>=3",
         "protobuf>=3.20",
         "scipy>=1.12",
+        "POT~=0.9.5",  # we call its compiled solver, which a later series may change
         "lark>=1.1",
         "tqdm>=4.66",
         "jinja2>=3.1",

@@ -13,8 +13,8 @@ from pathlib import Path
 import gym
 import numpy as np
 
-from benchmarks.result_page import fill, table
-from benchmarks.result_runs import ROOT, measure
+from benchmarks.pages import ROOT, fill, table
+from benchmarks.result_runs import measure
 from examples import controllers
 from wae_support.quiet import import_quietly
 

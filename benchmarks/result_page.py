@@ -1,16 +1,15 @@
 """Writes the tables and figures of docs/results.md, between the marks that the page holds."""
 
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import matplotlib.pyplot as plt
 import numpy as np
 
-from benchmarks.result_runs import ROOT, TASKS, Job
+from benchmarks.pages import DOCS, fill, table
+from benchmarks.result_runs import TASKS, Job
 
 Results = dict[Job, dict]
 
-DOCS = ROOT / "docs"
 OBJECTIVES = {"closed_form": "#1765c1", "adversarial": "#b8620a", "variational": "#2e8540"}
 CURVES = {"return": "return", "L_R": "L_R", "L_P": "L_P", "value_gap": "value gap"}
 # The paper's Table 1: steps, L_R, L_P, value gap, discounted failure value.
@@ -65,12 +64,6 @@ def spread(values: list[float], worst: Callable) -> str:
     """The median, and the worst where that differs."""
     median, end = number(float(np.median(values))), number(worst(values))
     return median if median == end else f"{median} ({end})"
-
-
-def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
-    header = list(header)
-    lines = [header, ["---"] * len(header), *rows]
-    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
 
 
 def task_tables(results: Results) -> str:
@@ -168,20 +161,6 @@ def draw_histograms(results: Results) -> None:
         column[0].set_title(task)
         column[-1].set_xlabel("step")
     figure.savefig(DOCS / "images" / "histograms.png", dpi=80)
-
-
-def fill(page_name: str, parts: dict[str, str]) -> None:
-    """Replaces what stands between <!-- NAME --> and <!-- end -->."""
-    page = DOCS / page_name
-    pattern = rf"<!-- ({'|'.join(parts)}) -->\n.*?<!-- end -->"
-    page.write_text(
-        re.sub(
-            pattern,
-            lambda m: f"<!-- {m[1]} -->\n{parts[m[1]]}<!-- end -->",
-            page.read_text(),
-            flags=re.S,
-        )
-    )
 
 
 def write(results: Results) -> None:

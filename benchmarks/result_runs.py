@@ -8,7 +8,8 @@ import sys
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
+from benchmarks.pages import ROOT
+
 TASKS = ("CartPole-v0", "MountainCar-v0", "Acrobot-v1", "Pendulum-v1", "LunarLanderContinuous-v2")
 SEEDS = (1, 2, 3, 4, 5)
 FEWER_EPISODES = ["--episodes=300"]

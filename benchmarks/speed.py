@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.result_page import fill, table
-from benchmarks.result_runs import ROOT, TASKS, measure
+from benchmarks.pages import ROOT, fill, table
+from benchmarks.result_runs import TASKS, measure
 from verification.claims import format_interval
 from wae_support.quiet import import_quietly
 

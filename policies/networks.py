@@ -1,6 +1,7 @@
 """Network builders that all learners share."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -11,7 +12,21 @@ ACTIVATIONS = {
     "tanh": tf.nn.tanh,
     "silu": lambda x: x * tf.sigmoid(x),
     "smooth_elu": lambda x: tf.nn.softplus(2 * x + 2) / 2 - 1,
+    "elu": tf.nn.elu,
+    "norm_relu": lambda x: tf.nn.relu(layer_norm(x)),
 }
+FILTERS, CONVOLUTIONS = 32, 4
+
+
+def layer_norm(x: tf.Tensor) -> tf.Tensor:
+    mean, variance = tf.nn.moments(x, [-1], keepdims=True)
+    return (x - mean) * tf.math.rsqrt(variance + 1e-5)
+
+
+def _glorot(shape: Sequence[int], rng: np.random.Generator) -> tf.Variable:
+    """A kernel [..., inputs, outputs]."""
+    limit = np.sqrt(6 / (math.prod(shape[:-2]) * sum(shape[-2:])))
+    return tf.Variable(rng.uniform(-limit, limit, shape), dtype=tf.float32)
 
 
 class Mlp(tf.Module):
@@ -22,9 +37,7 @@ class Mlp(tf.Module):
         self._activation = activation
         self.kernels, self.biases = [], []
         for inputs, outputs in zip(sizes, sizes[1:], strict=False):
-            limit = np.sqrt(6 / (inputs + outputs))
-            kernel = rng.uniform(-limit, limit, (inputs, outputs))
-            self.kernels.append(tf.Variable(kernel, dtype=tf.float32))
+            self.kernels.append(_glorot((inputs, outputs), rng))
             self.biases.append(tf.Variable(np.zeros(outputs, np.float32)))
 
     def __call__(self, *inputs: tf.Tensor) -> tf.Tensor:
@@ -35,11 +48,46 @@ class Mlp(tf.Module):
             x = x @ tf.cast(kernel, x.dtype) + tf.cast(bias, x.dtype)
         return x
 
+    def input_norms(self) -> tf.Tensor:
+        """[inputs] how strongly each is read. Their sum, as a penalty, shuts out useless ones."""
+        return tf.sqrt(tf.reduce_sum(tf.square(self.kernels[0]), 1) + 1e-8)
+
 
 def mlp(
     inputs: int, hidden: Sequence[int], outputs: int, activation: str, rng: np.random.Generator
 ) -> Mlp:
     return Mlp([inputs, *hidden, outputs], activation, rng)
+
+
+class Convolutions(tf.Module):
+    """Flat images [B, H·W·C] -> [B, outputs]. Each 3×3 layer halves the height and the width."""
+
+    def __init__(self, shape: Sequence[int], outputs: int, rng: np.random.Generator) -> None:
+        super().__init__()
+        self._shape = height, width, channels = tuple(shape)
+        depths = [channels, *[FILTERS] * (CONVOLUTIONS - 1)]
+        self.kernels = [_glorot((3, 3, depth, FILTERS), rng) for depth in depths]
+        self.biases = [tf.Variable(np.zeros(FILTERS, np.float32)) for _ in depths]
+        shrunk = 2**CONVOLUTIONS
+        self._size = math.ceil(height / shrunk) * math.ceil(width / shrunk) * FILTERS
+        self.head = mlp(self._size, (), outputs, "relu", rng)
+
+    def __call__(self, rows: tf.Tensor) -> tf.Tensor:
+        x = tf.reshape(rows, [-1, *self._shape])
+        for kernel, bias in zip(self.kernels, self.biases, strict=True):
+            x = tf.nn.relu(tf.nn.conv2d(x, kernel, 2, "SAME") + bias)
+        return self.head(tf.reshape(x, [-1, self._size]))
+
+
+class Chain(tf.Module):
+    """One network, then another."""
+
+    def __init__(self, first: Callable[..., tf.Tensor], second: Callable[..., tf.Tensor]) -> None:
+        super().__init__()
+        self.first, self.second = first, second
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        return self.second(self.first(x))
 
 
 class Standardiser(tf.Module):

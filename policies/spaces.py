@@ -108,6 +108,13 @@ class ObservationLayout:
         widths = [len(leaf.values or range(math.prod(leaf.shape))) for leaf in self.leaves]
         return np.repeat([leaf.values is not None for leaf in self.leaves], widths)
 
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        """(height, width, channels) if an observation is one image of bytes, or else ()."""
+        leaf = self.structure
+        is_image = isinstance(leaf, Leaf) and leaf.dtype == "uint8" and len(leaf.shape) == 3
+        return leaf.shape if is_image else ()
+
     def input_shapes(self) -> dict[str, tuple[int, ...]]:
         """The float32 inputs of a signature that takes observations, in the order of the row."""
         parts = self.structure

@@ -10,6 +10,7 @@ import gym
 import numpy as np
 from tf_agents.environments import py_environment
 
+from reinforcement_learning import tasks
 from reinforcement_learning.settings import EnvSettings
 from wae_support.errors import InputError, describe, unknown
 from wae_support.importing import import_extra, import_user_module
@@ -106,6 +107,7 @@ class _TfAgentsSimulator(Simulator):
 
 def make(settings: EnvSettings) -> Simulator:
     """A new instance of the environment."""
+    tasks.register()
     for module in settings.import_modules:
         import_user_module(module)
     library = None if settings.factory else _library(settings)

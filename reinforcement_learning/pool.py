@@ -56,6 +56,8 @@ class EnvPool(py_environment.PyEnvironment):
             raise InputError(f"{settings.env_name} has no time limit: give --max_episode_steps")
         self.settings, self.signals, self.horizon = settings, tuple(signals), int(horizon)
         self.observations = ObservationLayout(first.observation_space)
+        clean = getattr(first.env, "undistracted_space", None)
+        self.undistracted = None if clean is None else ObservationLayout(clean)
         self.actions = ActionLayout(first.action_space)
         self.library, self.steps_taken, self.seconds_stepping = first.library, 0, 0.0
         self._info_keys: set[Any] = set()

@@ -4,6 +4,8 @@ import enum
 
 import numpy as np
 
+from wae_support.hashing import splitmix
+
 _SEEDS = 2**31
 
 
@@ -24,9 +26,6 @@ def episode_seeds(run_seed: int, purpose: Purpose, count: int, first: int = 0) -
 
 
 def draws(seeds: np.ndarray, steps: np.ndarray | int) -> np.ndarray:
-    """A uniform number in [0, 1) for each step of each episode, by SplitMix64's mixing."""
+    """A uniform number in [0, 1) for each step of each episode."""
     x = ((np.asarray(seeds, np.int64) << 32) + steps + 2).astype(np.uint64)
-    x *= np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        x = (x ^ (x >> np.uint64(shift))) * np.uint64(factor)
-    return (x >> np.uint64(11)) / 2.0**53
+    return (splitmix(x) >> np.uint64(11)) / 2.0**53

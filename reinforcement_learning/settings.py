@@ -34,6 +34,10 @@ class EnvSettings(Checked):
         super().__post_init__()
         self.kwargs()
 
+    @property
+    def folder_name(self) -> str:
+        return self.env_name.replace("/", "-")
+
     def kwargs(self) -> dict[str, Any]:
         advice = (
             f"""--env_kwargs must be a JSON object like '{{"g": 9.8}}', not {self.env_kwargs}"""

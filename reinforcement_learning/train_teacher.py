@@ -1,4 +1,4 @@
-"""Trains a teacher with DQN or SAC, and saves it as a TF-Agents SavedModel.
+"""Trains a teacher with DQN, SAC or DBC, and saves it as a TF-Agents SavedModel.
 
 python -m reinforcement_learning.train_teacher --env_name=Acrobot-v1 --save_dir=teachers/acrobot
 """
@@ -9,26 +9,27 @@ import os
 import shlex
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
-from reinforcement_learning.teaching.settings import TeacherSettings
+from reinforcement_learning.teaching.settings import TeacherSettings, parse
 from wae_support import command
 from wae_support.errors import InputError
-from wae_support.files import atomic
+from wae_support.files import atomic, write_json
 from wae_support.quiet import import_quietly
 
-FLAGFILE = "teacher.flags"
+FLAGFILE, CURVES = "teacher.flags", "curves.json"
 
 
-def main() -> int:
-    return command.run(__doc__, TeacherSettings, _job)
+def main(argv: Sequence[str] | None = None) -> int:
+    return command.run(__doc__, TeacherSettings, _job, argv, parse)
 
 
 def _job(settings: TeacherSettings) -> int:
     started = time.monotonic()
     if not settings.env.env_name:
         raise InputError("name an environment with --env_name")
-    folder = Path(settings.save_dir or Path("teachers", settings.env.env_name)).resolve()
+    folder = Path(settings.save_dir or f"teachers/{settings.env.folder_name}").resolve()
     _refuse_to_overwrite(folder)
     # Threads slow down products of matrices this small.
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_multi_thread_eigen=false")
@@ -39,26 +40,33 @@ def _job(settings: TeacherSettings) -> int:
     from reinforcement_learning.pool import EnvPool
     from reinforcement_learning.teaching import loop
 
+    curves = []
     with contextlib.closing(EnvPool(settings.env)) as pool:
         algorithm = loop.choose_algorithm(settings.algorithm, pool.actions)
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tqdm(total=settings.max_steps, desc=algorithm, unit="step", mininterval=1) as bar:
 
-            def progress(steps: int, score: float | None) -> None:
-                bar.update(min(steps, settings.max_steps) - bar.n)
-                if score is not None:
+            def report(progress: loop.Progress) -> None:
+                bar.update(min(progress.steps, settings.max_steps) - bar.n)
+                if progress.outcomes:
+                    score = progress.outcomes.returns.mean()
+                    curves.append({"steps": progress.steps, "return": score} | progress.losses)
                     bar.set_postfix_str(f"return {score:.4g}")
 
-            teacher, returns = loop.train(pool, settings, progress)
+            teacher, (returns, lengths, _) = loop.train(pool, settings, report)
 
     error = returns.std(ddof=1) / len(returns) ** 0.5
-    result = f"Mean return {returns.mean():.4g} ± {error:.2g} over {len(returns)} fresh episodes"
+    result = (
+        f"Mean return {returns.mean():.4g} ± {error:.2g} over {len(returns)} fresh episodes "
+        f"of {lengths.mean():.4g} steps on average"
+    )
     used = command.arguments(dataclasses.replace(settings, algorithm=algorithm))
     lines = [f"# {result}", *(line for line in used if not line.startswith("--save_dir="))]
     with atomic(folder) as scratch:
         scratch.mkdir()
         save_policy(scratch, teacher, pool.observations, pool.actions)
         (scratch / FLAGFILE).write_text("\n".join(lines) + "\n", encoding="utf-8")
+        write_json(scratch / CURVES, curves)
         _refuse_to_overwrite(folder)
     print(f"{result}, after {time.monotonic() - started:.0f} s.")
     print(f"Distil it with --policy_path={shlex.quote(str(folder))}")

@@ -37,16 +37,13 @@ class Question(Checked):
     def load(self) -> "Source":
         from verification.sources import load_source
 
-        if not self.model:
-            raise InputError("--model is needed: a run folder or a DRN file")
         listed = Path(self.property_file) if self.property_file else None
-        return load_source(Path(self.model), self.properties, listed)
+        return load_source(self.model, self.properties, listed)
 
-    def check_output(self, path: Path) -> None:
-        if path.is_dir() or not path.parent.is_dir():
-            raise InputError(f"{path}: not a file in a folder that exists")
-        if path.resolve() in (Path(self.model).resolve(), Path(self.property_file).resolve()):
-            raise InputError(f"{path}: this is an input; write somewhere else")
+    def check_output(self, path: Path, overwrite: bool = True) -> None:
+        from verification.sources import check_output
+
+        check_output(path, [self.model, self.property_file], overwrite)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -153,6 +153,8 @@ def _real(
     declared: bool,
     discount: float,
 ) -> Entry:
+    kept = ~np.isnan(values)  # by an episode's number alone, so the rest are a fair sample
+    values = values[kept]
     interval, method = evidence.interval(prop, values, declared, discount)
     part = ends(*interval) | {
         "confidence": evidence.terms.confidence,
@@ -166,7 +168,7 @@ def _real(
             :WITNESSES
         ]
         worst = worst[~RELATIONS[threshold.relation](values[worst], threshold.bound)]
-        part["witnesses"] = evidence.seeds(policy)[worst].tolist()
+        part["witnesses"] = evidence.seeds(policy)[kept][worst].tolist()
         if part["witnesses"]:
             command = ["python", "-m", "wae_mdp.replay", f"--save_dir={evidence.run}"]
             command += [f"--policy={policy}", f"--episode_seed={part['witnesses'][0]}"]

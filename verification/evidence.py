@@ -58,6 +58,31 @@ def read_certificate(run: Path) -> dict[str, Any]:
     return certificate
 
 
+def summed(traces: Traces, properties: Sequence[Property]) -> Traces:
+    """Without each step's reward, which takes most of the room, but with these properties' sums."""
+    sums = {_sum_name(p): monitor.evaluate(p, traces) for p in properties if p.reads_rewards}
+    measures = traces.measures | sums | {"return": returns(traces)}
+    return dataclasses.replace(traces, rewards=np.zeros(0), measures=measures)
+
+
+def returns(traces: Traces) -> np.ndarray:
+    if not len(traces.rewards):
+        return traces.measures["return"]
+    return np.add.reduceat(traces.rewards, np.cumsum(traces.lengths) - traces.lengths)
+
+
+def _values(prop: Property, discount: float, traces: Traces) -> np.ndarray:
+    if len(traces.rewards) or not prop.reads_rewards:
+        return monitor.evaluate(prop, traces, discount=discount)
+    return traces.measures.get(_sum_name(prop), np.full(len(traces.seeds), np.nan))
+
+
+def _sum_name(prop: Property) -> str:
+    path = prop.path
+    assert isinstance(path, Earn)
+    return f"sum/{path.discount}/{path.steps}/{path.goal}"
+
+
 class Evidence:
     """Reads the episodes a file at a time, and keeps only one number an episode for each reader."""
 
@@ -103,12 +128,10 @@ class Evidence:
         return self.read(policy, {"seeds": lambda traces: traces.seeds})[0].astype(np.int64)
 
     def values(self, policy: str, asked: Sequence[Property], discount: float) -> list[np.ndarray]:
-        """For each property, its value on each episode."""
+        """For each property, its value on each episode; NaN where that was not kept."""
         readers: dict[Hashable, Reader] = {"seeds": lambda traces: traces.seeds}
         for prop in asked:
-            readers[prop.path, discount] = functools.partial(
-                monitor.evaluate, prop, discount=discount
-            )
+            readers[prop.path, discount] = functools.partial(_values, prop, discount)
         self.read(policy, readers)
         return [self._read[policy, (prop.path, discount)] for prop in asked]
 
@@ -122,7 +145,7 @@ class Evidence:
         if np.isinf(values).any():
             return Interval(math.inf, math.inf), "an episode missed the target"
         bounds = monitor.value_range(prop, terms.horizon, terms.reward_range or (0, 0))
-        if terms.reward_range or not isinstance(prop.path, Earn) or prop.path.rewards == "steps":
+        if terms.reward_range or not prop.reads_rewards:
             return sampling.mean(values, bounds), "betting"
         found = sampling.mean(values, None)
         return found._replace(

@@ -33,9 +33,7 @@ def run(settings: Settings) -> int:
     source = settings.load()
     files = exporting.exported(source.model, source.properties, output, settings.discount)
     for path in files:
-        settings.check_output(path)
-        if path.exists() and not settings.overwrite:
-            raise InputError(f"{path} exists; --overwrite replaces it")
+        settings.check_output(path, settings.overwrite)
     exporting.write(files)
     print(*files, sep="\n")
     return 0

@@ -1,11 +1,14 @@
 """The explicit latent MDP of a run, as its SavedModel holds it."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from wae_support.errors import InputError
+from wae_support.files import atomic
 
 FORMAT_VERSION = 1
 BUILT_IN_LABELS = ("reset", "terminated", "timeout")
@@ -65,6 +68,40 @@ def load_latent(run: Path) -> LatentMdp:
     except (InputError, ValueError, TypeError) as error:
         raise InputError(f"{folder}: damaged: {error}") from error
     return model
+
+
+def table_variables(tables: dict[str, np.ndarray]) -> dict[str, Any]:
+    import tensorflow as tf
+
+    return {
+        name: tf.Variable(
+            table, dtype=tf.string if table.dtype == object else None, trainable=False
+        )
+        for name, table in tables.items()
+    }
+
+
+def save_tables(
+    path: Path,
+    model: LatentMdp,
+    signatures: dict[str, Any] | None = None,
+    variables: Sequence[Any] = (),
+) -> None:
+    """Writes the SavedModel that `load_latent` reads, with any other signatures and variables."""
+    import tensorflow as tf
+
+    converted = {
+        "label_names": np.array(model.label_names, object),
+        "horizon": np.array(model.horizon, np.int64),
+        "format_version": np.array(FORMAT_VERSION, np.int64),
+    }
+    tables, root = table_variables(vars(model) | converted), tf.Module()
+    root.weights = [*tables.values(), *variables]
+    read = tf.function(lambda: tf.nest.map_structure(tf.identity, tables), autograph=False)
+    signatures = (signatures or {}) | {"tables": read.get_concrete_function()}
+    with atomic(path) as scratch:
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        tf.saved_model.save(root, str(scratch), signatures, options)
 
 
 def validate(model: LatentMdp) -> None:

@@ -140,6 +140,10 @@ class Property:
         return "P" if isinstance(self.path, Reach) else "R"
 
     @property
+    def reads_rewards(self) -> bool:
+        return isinstance(self.path, Earn) and self.path.rewards != "steps"
+
+    @property
     def labels(self) -> tuple[str, ...]:
         """The names that it reads, built-in ones included."""
         path = self.path

@@ -33,7 +33,7 @@ def evaluate(prop: Property, traces: "Traces", *, discount: float = 1.0) -> np.n
         values = reach_values(prop.path, labels, starts, step, discount)
         return 1 - values if prop.path.negated else values
     rewards = np.zeros(len(episode))
-    rewards[~over] = 1 if prop.path.rewards == "steps" else traces.rewards
+    rewards[~over] = traces.rewards if prop.reads_rewards else 1
     ends = np.full(len(starts), _NEVER if prop.path.steps is None else prop.path.steps)
     if prop.path.goal is not None:
         ends = np.minimum.reduceat(np.where(prop.path.goal.holds(labels), step, _NEVER), starts)

@@ -3,12 +3,9 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from verification.claims import Entry, ends
-from verification.evidence import Evidence, Reader
+from verification.evidence import Evidence, Reader, returns
 from verification.statistics import Interval
-from verification.traces import Traces
 
 DISCOUNT = 0.99  # of the paper's values and bounds
 RETURN = f"R=? [Cdiscount={DISCOUNT}]"
@@ -20,11 +17,11 @@ INTERVALS = len(PER_STEP) + 3  # with each policy's return, and their difference
 def quantities(evidence: Evidence, reward_unit: float, discounted: Entry) -> dict[str, Entry]:
     """`discounted` is the entry of `RETURN`. L_R and the value gap are in `reward_unit`."""
     terms, sampling = evidence.terms, evidence.terms.sampling(declared=True)
-    readers: dict[Any, Reader] = {"return": _returns, "length": lambda traces: traces.lengths}
+    readers: dict[Any, Reader] = {"return": returns, "length": lambda traces: traces.lengths}
     readers |= {name: lambda traces, name=name: traces.measures[name] for name in PER_STEP}  # type: ignore[misc]
-    returns, lengths, *sums = evidence.read("latent", readers)
-    (taught,) = evidence.read("teacher", {"return": _returns})
-    paired = min(len(returns), len(taught))
+    own, lengths, *sums = evidence.read("latent", readers)
+    (taught,) = evidence.read("teacher", {"return": returns})
+    paired = min(len(own), len(taught))
 
     known, bounds, spread, differences = terms.reward_range, None, None, None
     if known:
@@ -33,9 +30,9 @@ def quantities(evidence: Evidence, reward_unit: float, discounted: Entry) -> dic
     found = {
         name: _entry(sampling.mean(values, limits), values.mean(), asymptotic=not known)
         for name, values, limits in (
-            ("return", returns, bounds),
+            ("return", own, bounds),
             ("teacher_return", taught, bounds),
-            ("return_difference", returns[:paired] - taught[:paired], differences),
+            ("return_difference", own[:paired] - taught[:paired], differences),
         )
     }
     for name, values in zip(PER_STEP, sums, strict=True):
@@ -74,7 +71,3 @@ def _value_gap(discounted: Entry, unit: float) -> Entry:
 
 def _entry(interval: Interval, estimate: float, asymptotic: bool) -> Entry:
     return ends(*interval) | {"estimate": ends(estimate, 0)["lower"], "asymptotic": asymptotic}
-
-
-def _returns(traces: Traces) -> np.ndarray:
-    return np.add.reduceat(traces.rewards, np.cumsum(traces.lengths) - traces.lengths)

@@ -1,7 +1,7 @@
 """What the commands are given: a run, a model alone or a model file, and properties."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +24,9 @@ class Source:
     run: Path | None  # None for a model file, or a model without its run
 
 
-def load_source(path: Path, texts: tuple[str, ...], property_file: Path | None) -> Source:
+def load_source(name: str, texts: tuple[str, ...], property_file: Path | None) -> Source:
     """With no property given, a run's are those of its certificate."""
-    if not path.exists():
-        raise InputError(f"{path}: no such file or folder")
+    path = _existing(name)
     run = path if any((path / name).exists() for name in _PARTS_OF_A_RUN) else None
     if run and not (run / CERTIFICATE).exists():
         raise InputError(
@@ -41,18 +40,38 @@ def load_source(path: Path, texts: tuple[str, ...], property_file: Path | None) 
     if run and not given:
         given = [(f"{run / CERTIFICATE}: ", text) for text in _claimed(claims, run)]
     _read_each(given, tree_of)  # a slip of syntax need not wait for the model
-    model = load_model(path)
+    model = load_model(name)
     return Source(model, _read_each(given, lambda text: parse_for(model, text)), run)
 
 
-def load_model(path: Path) -> LatentMdp | Mdp:
+def load_model(name: str) -> LatentMdp | Mdp:
     """From a run folder, a model's folder, or a file in Storm's DRN format."""
-    if path.is_dir():
+    if (path := _existing(name)).is_dir():
         import_quietly("tensorflow")
         return load_latent(path)
     from verification.drn import read_drn
 
     return read_drn(path)
+
+
+def check_output(path: Path, inputs: Iterable[str], overwrite: bool = True) -> None:
+    """No input is written over, no run's model or policy is written to, and no folder replaced."""
+    if not path.parent.is_dir() or path.is_dir():
+        raise InputError(f"{path}: not a new name or a file, in a folder that exists")
+    if path.resolve() in [Path(name).resolve() for name in inputs]:
+        raise InputError(f"{path}: this is an input; write somewhere else")
+    if any((folder / "saved_model.pb").exists() for folder in path.resolve().parents):
+        raise InputError(f"{path}: inside a SavedModel; write somewhere else")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists; --overwrite replaces it")
+
+
+def _existing(name: str) -> Path:
+    if not name:
+        raise InputError("--model is needed: a run folder or a DRN file")
+    if not Path(name).exists():
+        raise InputError(f"{name}: no such file or folder")
+    return Path(name)
 
 
 def parse_for(model: LatentMdp | Mdp, text: str) -> Property:

@@ -20,7 +20,7 @@ class Traces:
     lengths: np.ndarray  # int64 [N], in steps
     terminated: np.ndarray  # bool [N]: the environment ended it, and not its time limit
     labels: np.ndarray  # bool [steps + N, L], of every observation
-    rewards: np.ndarray  # float64 [steps]
+    rewards: np.ndarray  # float64 [steps]; empty in traces that keep only sums of them, as measures
     measures: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # each [N]
 
     def suffixes(self, step: int) -> "Traces":
@@ -66,6 +66,6 @@ def read_traces(path: Path, owner: str) -> Traces:
     except (KeyError, TypeError) as error:
         raise InputError(f"{path}: damaged: {error}") from error
     steps, count = traces.lengths.sum(), len(traces.seeds)
-    if not count or (len(traces.rewards), len(traces.labels)) != (steps, steps + count):
+    if not count or len(traces.rewards) not in (0, steps) or len(traces.labels) != steps + count:
         raise InputError(f"{path}: damaged: its arrays do not fit each other")
     return traces

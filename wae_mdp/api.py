@@ -97,7 +97,7 @@ def certify(
     env: Callable[[], Any] | None = None,
     teacher: Teacher | None = None,
     properties: Sequence[str] = (),
-    workers: int = 1,
+    workers: int | None = None,
     quiet: bool = False,
     **flags: Any,
 ) -> Run:
@@ -105,6 +105,7 @@ def certify(
 
     With several `workers`, those must be importable, and the program needs a `__main__` guard.
     """
+    workers = workers or (None if flags.get("ray_address") else 1)
     flags |= {"save_dir": run.path, "property": properties, "workers": workers}
     settings = command.parse(CertifySettings, _arguments(flags))
     named = teacher if teacher is None or callable(teacher) else str(teacher)

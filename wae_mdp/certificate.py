@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from verification import claims, quantities
-from verification.evidence import FORMAT_VERSION, POLICIES, Evidence, Terms, latent_hash
+from verification.evidence import FORMAT_VERSION, POLICIES, Evidence, Terms, latent_hash, summed
 from verification.latent import LatentMdp
 from verification.meaning import Property
 from verification.properties import parse
@@ -20,6 +20,7 @@ from wae_support.errors import InputError
 from wae_support.files import write_json, write_text
 
 LIBRARIES = ("tensorflow", "tensorflow-probability", "tf-agents", "gym", "numpy", "scipy")
+WHOLE_EPISODES = 10_000  # of each policy keep every reward, and so answer any later question
 
 
 def declare(run: Path, settings: RunSettings, task: Task, episodes: int) -> Terms:
@@ -67,8 +68,12 @@ def describe(settings: RunSettings, task: Task) -> dict[str, Any]:
     }
 
 
-def keep(run: Path, terms: Terms, policy: str, first: int, traces: Traces) -> None:
+def keep(
+    run: Path, terms: Terms, policy: str, first: int, traces: Traces, asked: Sequence[Property]
+) -> None:
     require_in_range(traces.rewards.min(), traces.rewards.max(), terms.reward_range)
+    if first >= max(terms.planned_episodes, WHOLE_EPISODES):
+        traces = summed(traces, asked)
     write_traces(shard_path(run, policy, first), traces, terms.hashes[policy])
 
 

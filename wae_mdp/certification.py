@@ -93,4 +93,6 @@ def _play(
                 if (policy, first) == ("latent", 0):
                     with atomic(run / run_folder.SAMPLE) as scratch, scratch.open("wb") as file:
                         np.savez_compressed(file, **played.sample())
-                certificate.keep(run, evidence.terms, policy, first, played.traces())
+                certificate.keep(
+                    run, evidence.terms, policy, first, played.traces(), task.properties
+                )

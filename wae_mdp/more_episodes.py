@@ -4,13 +4,9 @@ The intervals are confidence sequences past the planned episodes, so any rule ma
 number of times. Episode n always has the same seed, however many processes play.
 """
 
-import collections
-import contextlib
 import math
-import multiprocessing
-import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent import futures
 from typing import Any
 
@@ -20,11 +16,9 @@ from verification.evidence import POLICIES, Evidence, read_certificate
 from verification.latent import load_latent
 from verification.meaning import Property
 from verification.properties import parse
-from verification.traces import Traces
-from wae_mdp import certificate, run_folder, worker
+from wae_mdp import certificate, run_folder, workers
 from wae_mdp.settings import CertifySettings
 from wae_mdp.source import Source
-from wae_support.errors import RunError
 from wae_support.progress import Reporter
 
 DEFAULT_SECONDS = 300.0
@@ -44,8 +38,7 @@ def certify(source: Source, settings: CertifySettings, reporter: Reporter) -> di
         deployed = settings.deployed or evidence.terms.deployed
         goal = _Goal(evidence, model.label_names, asked or known, deployed, settings)
         if not goal.reached():
-            policies = [policy for policy in POLICIES if deployed in ("both", policy)]
-            _play(source, evidence, facts, policies, goal, settings, reporter)
+            _play(source, evidence, facts, [*known, *asked], goal, settings, reporter)
         return certificate.issue(evidence, model, [*known, *asked], facts, deployed)
 
 
@@ -62,7 +55,8 @@ class _Goal:
         probabilities = [prop for prop in followed if prop.kind == "P"]
         self._narrowed = followed if settings.properties else probabilities or followed
         self._observe = lambda asked: claims.observe(evidence, label_names, asked, 1.0, deployed)
-        self._keys = [key for policy, key in claims.KEYS.items() if deployed in ("both", policy)]
+        self.policies = [policy for policy in POLICIES if deployed in ("both", policy)]
+        self._keys = [claims.KEYS[policy] for policy in self.policies]
         self._width, self.status = settings.width, ""
         thresholds = [prop for prop in followed if prop.threshold]
         verdicts = zip(thresholds, self._observe(thresholds), strict=True)
@@ -83,18 +77,17 @@ def _play(
     source: Source,
     evidence: Evidence,
     facts: dict[str, Any],
-    policies: list[str],
+    properties: Sequence[Property],
     goal: _Goal,
     settings: CertifySettings,
     reporter: Reporter,
 ) -> None:
     seconds = settings.max_seconds or (math.inf if settings.max_episodes else DEFAULT_SECONDS)
     deadline, limit = time.monotonic() + seconds, settings.max_episodes or Purpose.HELD_OUT * 7
-    size = int(facts["episodes_a_batch"])
+    policies, size = goal.policies, int(facts["episodes_a_batch"])
     counts = {policy: len(evidence.seeds(policy)) for policy in policies}
     source.require_same_environment(evidence, settings.assume_independent, facts)
-    single = facts["environment"]["num_envs"] == 1
-    workers = settings.workers or (1 if single else len(_cores()))
+    count = settings.workers or (1 if facts["environment"]["num_envs"] == 1 else None)
 
     def batches(planned: dict[str, int]) -> Iterator[Batch]:
         while (first := min(planned.values())) < limit and time.monotonic() < deadline:
@@ -102,50 +95,24 @@ def _play(
             planned[policy] = min(first + size, limit)
             yield policy, first, planned[policy] - first
 
-    def job(batch: Batch) -> tuple[Source, str, Any]:
+    def submit(batch: Batch) -> futures.Future:
         policy, first, count = batch
-        return source, policy, episode_seeds(facts["seed"], Purpose.HELD_OUT, count, first)
+        return pool.submit(policy, episode_seeds(facts["seed"], Purpose.HELD_OUT, count, first))
 
     look = sum(counts.values())
     total = len(policies) * limit if settings.max_episodes else None
     with (
+        workers.started(source, count, settings.ray_address) as pool,
         reporter.bar("certifying", total, "episode", look) as bar,
-        contextlib.closing(_in_order(job, batches(dict(counts)), workers)) as results,  # type: ignore[type-var]
     ):
-        for (policy, first, count), traces in results:
-            certificate.keep(source.run, evidence.terms, policy, first, traces)
-            counts[policy] += count
-            bar.update(count)
+        for (policy, first, _), traces in workers.in_order(
+            submit, batches(dict(counts)), pool.room
+        ):
+            certificate.keep(source.run, evidence.terms, policy, first, traces, properties)
+            counts[policy] += len(traces.seeds)
+            bar.update(len(traces.seeds))
             if sum(counts.values()) >= look:
                 look = math.ceil(GROWTH * sum(counts.values()))
                 if goal.reached():
                     break
                 bar.set_postfix_str(goal.status)
-
-
-def _in_order(
-    job: Callable[[Batch], tuple], batches: Iterator[Batch], workers: int
-) -> Iterator[tuple[Batch, Traces]]:
-    """Results come in the order of the seeds, so that quick episodes are not counted first."""
-    if workers == 1:
-        yield from ((batch, worker.play(*job(batch))) for batch in batches)
-        return
-    context, waiting = multiprocessing.get_context("spawn"), collections.deque()  # type: ignore[var-annotated]
-    executor = futures.ProcessPoolExecutor(workers, context, initializer=worker.start)
-    try:
-        for batch in batches:
-            waiting.append((batch, executor.submit(worker.play, *job(batch))))
-            if len(waiting) > workers:
-                batch, future = waiting.popleft()
-                yield batch, future.result()
-        yield from ((batch, future.result()) for batch, future in waiting)
-    except futures.BrokenExecutor as error:
-        raise RunError("a worker process died; the episodes played so far are kept") from error
-    finally:
-        executor.shutdown(cancel_futures=True)
-
-
-def _cores() -> Sequence[int] | set[int]:
-    return (
-        os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-    )

@@ -1,19 +1,17 @@
 """Writes RUN/model, a SavedModel that needs none of our code."""
 
-import dataclasses
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from verification.latent import FORMAT_VERSION, LatentMdp
+from verification.latent import LatentMdp, save_tables, table_variables
 from wae_mdp.counting import state_keys
 from wae_mdp.distributions import pack
 from wae_mdp.extraction import Extracted
 from wae_mdp.latent_policy import LatentPolicy
 from wae_mdp.partition import find
-from wae_support.files import atomic
 
 Outputs = dict[str, tf.Tensor]
 
@@ -21,16 +19,14 @@ Outputs = dict[str, tf.Tensor]
 class _Signatures:
     def __init__(self, policy: LatentPolicy, extracted: Extracted) -> None:
         self._policy, self._partition, self._model = policy, extracted.partition, policy.model
-        mdp = extracted.mdp
-        tables = {field.name: getattr(mdp, field.name) for field in dataclasses.fields(mdp)}
-        tables |= {
-            "label_names": np.array(mdp.label_names, object),
-            "horizon": np.int64(mdp.horizon),
-        }
-        self._tables = _variables(tables | {"format_version": np.int64(FORMAT_VERSION)})
-        self._lookup = _variables(_lookup_tables(mdp, self._model.labels.state_count))
-        self.variables = [*self._tables.values(), *self._lookup.values(), *self._model.variables]
-        self.variables += self._partition.variables
+        self._lookup = table_variables(
+            _lookup_tables(extracted.mdp, self._model.labels.state_count)
+        )
+        self.variables = [
+            *self._lookup.values(),
+            *self._model.variables,
+            *self._partition.variables,
+        ]
 
     def _states(self, rows: tf.Tensor) -> tf.Tensor:
         return self._partition(rows, self._policy.encode(rows))
@@ -57,9 +53,6 @@ class _Signatures:
             "probability": chance * tf.cast(has_source & has_target & has_edge, tf.float64),
             "reward": tf.where(has_source, reward, lookup["usual_reward"]),
         }
-
-    def tables(self) -> Outputs:
-        return {name: tf.identity(table) for name, table in self._tables.items()}
 
     def network_step(
         self, state: tf.Tensor, latent_action: tf.Tensor, next_state: tf.Tensor
@@ -108,31 +101,18 @@ class _Signatures:
             "decode": [state, action],
             "step": [state, action, following],
             "network_step": [state, action, following],
-            "tables": [],
             "play": [row, draw],
             "trace": [row, *led_here, spec("terminated", tf.bool), draw],
         }
 
 
 def save_model(path: Path, policy: LatentPolicy, extracted: Extracted) -> None:
-    source, root = _Signatures(policy, extracted), tf.Module()
-    root.weights = source.variables
+    source = _Signatures(policy, extracted)
     signatures = {
         name: tf.function(getattr(source, name), autograph=False).get_concrete_function(*specs)
         for name, specs in source.inputs().items()
     }
-    with atomic(path) as scratch:
-        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        tf.saved_model.save(root, str(scratch), signatures, options)
-
-
-def _variables(tables: dict[str, Any]) -> dict[str, tf.Variable]:
-    return {
-        name: tf.Variable(
-            table, dtype=tf.string if table.dtype == object else None, trainable=False
-        )
-        for name, table in tables.items()
-    }
+    save_tables(path, extracted.mdp, signatures, source.variables)
 
 
 def _lookup_tables(mdp: LatentMdp, state_labels: int) -> dict[str, np.ndarray]:

@@ -55,7 +55,9 @@ class ObjectiveSettings(Checked):
     adam_beta_1: float = setting(0.9, "Adam's β₁.", low=0, high=0.9999)
     adam_beta_2: float = setting(0.999, "Adam's β₂.", low=0, high=0.999999)
     imitation_weight: float = _weight(10.0, "closed_form: weight of the teacher's action.")
-    reconstruction_weight: float = _weight(0.1, "closed_form: weight of the decoded observation.")
+    reconstruction_weight: float = _weight(0.0, "closed_form: weight of the decoded observation.")
+    bisimulation_weight: float = _weight(0.3, "closed_form: weight of the distances between codes.")
+    sparsity_weight: float = _weight(0.003, "closed_form: the price of each input that is read.")
     reward_weight: float = _weight(0.3, "closed_form: weight of the reward's error.")
     transition_weight: float = _weight(0.2, "Weight of the transition loss: the paper's β on L_P.")
     steady_state_weight: float = _weight(0.01, "Weight of the prior's loss: the paper's β on W_ξ.")
@@ -196,7 +198,10 @@ class CertifySettings(Checked):
         None,
         "Processes that play; by default one a core, or one with --num_envs=1.",
         low=1,
-        high=1024,
+        high=100_000,
+    )
+    ray_address: str | None = setting(
+        None, "Play on this Ray cluster: HOST:PORT, auto, or local to start one here."
     )
     assume_independent: bool = setting(
         False, "Go on even if the run's episodes no longer replay; this is recorded."

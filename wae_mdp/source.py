@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from policies.loading import fingerprint, load_teacher
+from policies.loading import fingerprint
 from reinforcement_learning.pool import EnvPool, Signal
 from reinforcement_learning.settings import EnvSettings
+from reinforcement_learning.teachers import teacher_for
 from verification.evidence import Evidence, read_certificate
 from verification.traces import read_traces, shard_path
 from wae_mdp import independence, run_folder
@@ -39,8 +40,17 @@ class Source:
             source = self._teacher(facts) if with_teacher else None
         except (KeyError, TypeError) as error:
             raise InputError(f"{self.run / run_folder.CERTIFICATE}: damaged: {error}") from error
-        teacher = load_teacher(source, pool.observations, pool.actions) if source else None
-        return Player(self.run, pool, teacher)
+        return Player(self.run, pool, teacher_for(pool, source) if source else None)
+
+    def packed(self) -> "Packed":
+        """With the files that `player` reads."""
+        source, roots = self, [self.run / name for name in ("model", run_folder.TEACHER)]
+        if isinstance(self.teacher, str) and any(roots[1].glob("[!.]*")):
+            source = dataclasses.replace(self, teacher=None)  # the copy has the same fingerprint
+        paths = [self.run / run_folder.CERTIFICATE, *(p for root in roots for p in root.rglob("*"))]
+        return Packed(
+            source, {p.relative_to(self.run): p.read_bytes() for p in paths if p.is_file()}
+        )
 
     def require_same_environment(
         self, evidence: Evidence, assumed: bool, facts: dict[str, Any]
@@ -88,3 +98,15 @@ class Source:
         if fingerprint(source) != facts["terms"]["hashes"]["teacher"]:
             raise InputError(f"{source} has changed: the run's episodes belong to another teacher")
         return source
+
+
+@dataclasses.dataclass(frozen=True)
+class Packed:
+    source: Source
+    files: dict[Path, bytes]
+
+    def unpacked(self, folder: Path) -> Source:
+        for name, content in self.files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+        return dataclasses.replace(self.source, run=folder)

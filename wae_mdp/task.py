@@ -6,10 +6,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from policies.loading import fingerprint, load_teacher, shipped_teacher
+from policies.loading import fingerprint, shipped_teacher
 from policies.spaces import Policy
 from reinforcement_learning.labels import Definition, Labels, read_definitions
 from reinforcement_learning.pool import EnvPool
+from reinforcement_learning.tasks import undistracted
+from reinforcement_learning.teachers import teacher_for
 from verification.latent import BUILT_IN_LABELS
 from verification.properties import Property, parse, read_properties
 from verification.quantities import RETURN
@@ -67,7 +69,7 @@ def prepare(settings: RunSettings, extensions: Extensions) -> Task:
         texts += read_properties(Path(settings.certificate.property_file))
     properties = tuple(parse(text, labels.names) for text in dict.fromkeys([*texts, RETURN]))
     source = extensions.teacher or settings.policy_path or _shipped(settings)
-    teacher = load_teacher(source, pool.observations, pool.actions)
+    teacher = teacher_for(pool, source)
     default = SINGLE_INSTANCE_BUDGET if settings.env.num_envs == 1 else DEFAULT_BUDGET
     default = min(default, MAX_OBSERVED_NUMBERS // pool.observations.size)
     file = None if callable(source) or not Path(source).exists() else Path(source).resolve()
@@ -76,7 +78,7 @@ def prepare(settings: RunSettings, extensions: Extensions) -> Task:
 
 
 def _shipped(settings: RunSettings) -> Path:
-    if path := shipped_teacher(settings.env.env_name):
+    if path := shipped_teacher(undistracted(settings.env.env_name)):
         return path
     flags = shlex.join(command.changed_arguments(settings.env))
     raise InputError(

@@ -75,6 +75,17 @@ def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=1) + "\n")
 
 
+def read_array(path: Path) -> Any:
+    """The numbers of a .npy file. Nothing is unpickled."""
+    import numpy as np
+
+    try:
+        with path.open("rb") as file:
+            return np.lib.format.read_array(file).astype(float, casting="same_kind")
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"{path}: missing, or not a .npy file of numbers") from error
+
+
 def read_arrays(path: Path) -> dict[str, Any]:
     """The arrays of an .npz file, in their order. Nothing is unpickled."""
     import numpy as np

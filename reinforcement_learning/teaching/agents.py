@@ -11,11 +11,12 @@ import tensorflow_probability as tfp
 from tf_agents.agents.dqn import dqn_agent
 from tf_agents.agents.sac import sac_agent
 from tf_agents.specs import BoundedTensorSpec
-from tf_agents.trajectories import time_step
+from tf_agents.trajectories import policy_step, time_step, trajectory
 
 from policies.networks import Mlp, mlp
 from policies.spaces import ActionLayout
-from reinforcement_learning.teaching.networks import Network
+from reinforcement_learning.teaching.experience import Experience
+from reinforcement_learning.teaching.networks import Features, Network
 from reinforcement_learning.teaching.settings import TeacherSettings
 
 FINAL_RATE = 0.02  # of the first learning rate
@@ -23,37 +24,49 @@ FIRST_TEMPERATURE = 0.02
 MIN_DEVIATION = 1e-3
 
 
-class Agent(NamedTuple):
-    """Transitions carry their own discount, so each trainer's own is 1."""
+Losses = dict[str, tf.Tensor]
 
-    trainer: Any  # a TFAgent
-    body: Mlp  # features -> outputs, which the next two turn into actions
+
+class Agent(NamedTuple):
+    update: Callable[[Experience], Losses]  # one step, on features and scaled rewards
+    body: Any  # a module from features to outputs, which the next two turn into actions
     best: Callable[[tf.Tensor], tf.Tensor]
     explore: Callable[[tf.Tensor], tf.Tensor]
 
 
 def dqn(
-    features: int, actions: ActionLayout, settings: TeacherSettings, rng: np.random.Generator
+    features: Features, actions: ActionLayout, settings: TeacherSettings, rng: np.random.Generator
 ) -> Agent:
     def body() -> Mlp:
-        return mlp(features, settings.policy_layers, actions.count, settings.activation, rng)
+        return mlp(features.size, settings.policy_layers, actions.count, settings.activation, rng)
 
-    observation = tf.TensorSpec([features])
+    observation = tf.TensorSpec([features.size])
     q_network = Network(observation, body, tf.identity)
     trainer = dqn_agent.DdqnAgent(
         time_step.time_step_spec(observation),
         actions.spec(),
         q_network,
-        _optimizer(settings),
+        optimizer(settings),
         target_update_tau=settings.target_update_rate,
         train_step_counter=tf.Variable(0, dtype=tf.int64),
         td_errors_loss_fn=tf.math.squared_difference,
     )
+    trainer.initialize()
+
+    def update(batch: Experience) -> Losses:
+        return {"critic": trainer.train(_transition(batch)).loss}
+
     greedy = functools.partial(tf.argmax, axis=-1)
-    return Agent(trainer, q_network.body, greedy, greedy)
+    return Agent(update, q_network.body, greedy, greedy)
 
 
 def sac(
+    features: Features, actions: ActionLayout, settings: TeacherSettings, rng: np.random.Generator
+) -> Agent:
+    return sac_on(features.size, actions, settings, rng)
+
+
+def sac_on(
     features: int, actions: ActionLayout, settings: TeacherSettings, rng: np.random.Generator
 ) -> Agent:
     size = math.prod(actions.shape)
@@ -72,16 +85,22 @@ def sac(
         action,
         critic_network=Network((observation, action), critic_body, lambda q: q[..., 0]),
         actor_network=actor,
-        actor_optimizer=_optimizer(settings),
-        critic_optimizer=_optimizer(settings),
-        alpha_optimizer=_optimizer(settings),
+        actor_optimizer=optimizer(settings),
+        critic_optimizer=optimizer(settings),
+        alpha_optimizer=optimizer(settings),
         target_update_tau=settings.target_update_rate,
         train_step_counter=tf.Variable(0, dtype=tf.int64),
         initial_log_alpha=math.log(FIRST_TEMPERATURE),
         target_entropy=settings.target_entropy * size,
     )
+    trainer.initialize()
+
+    def update(batch: Experience) -> Losses:
+        losses = trainer.train(_transition(batch)).extra
+        return {"critic": losses.critic_loss, "actor": losses.actor_loss}
+
     return Agent(
-        trainer,
+        update,
         actor.body,
         best=lambda outputs: tf.tanh(outputs[:, :size]),
         explore=lambda outputs: trainer.draw(squashed_normal(outputs)),
@@ -113,7 +132,17 @@ class _SeededSac(sac_agent.SacAgent):
         return actions, distribution.log_prob(actions)
 
 
-def _optimizer(settings: TeacherSettings) -> Any:
+def _transition(batch: Experience) -> trajectory.Transition:
+    """It carries its own discount, so each trainer's own is 1."""
+    kind = tf.fill(batch.reward.shape, time_step.StepType.MID)
+    before = time_step.TimeStep(kind, batch.reward, batch.discount, batch.observation)
+    after = before._replace(observation=batch.next_observation)
+    return trajectory.Transition(before, policy_step.PolicyStep(batch.action), after)
+
+
+def optimizer(settings: TeacherSettings, share: float = 1) -> Any:
+    """Adam, at a share of the learning rate."""
     updates = math.ceil(settings.max_steps * settings.updates_per_step)
-    rate = tf.keras.optimizers.schedules.CosineDecay(settings.learning_rate, updates, FINAL_RATE)
+    first = share * settings.learning_rate
+    rate = tf.keras.optimizers.schedules.CosineDecay(first, updates, FINAL_RATE)
     return tf.keras.optimizers.legacy.Adam(rate)

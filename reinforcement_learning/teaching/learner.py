@@ -4,7 +4,6 @@ import copy
 
 import numpy as np
 import tensorflow as tf
-from tf_agents.trajectories import policy_step, time_step, trajectory
 
 from policies.spaces import ActionLayout, Policy
 from reinforcement_learning.teaching.agents import Agent
@@ -21,39 +20,44 @@ class Learner:
     def __init__(
         self, agent: Agent, features: Features, actions: ActionLayout, reward_scale: float
     ) -> None:
-        agent.trainer.initialize()
         self._agent, self._features, self._reward_scale = agent, features, reward_scale
         self.teacher = Actor(features, copy.deepcopy(agent.body), agent.best, actions)
         self.explorer = Actor(features, agent.body, agent.explore, actions)
-        self._compiled = tf.function(self._updates, jit_compile=True)
+        self._count = tf.Variable(0.0)
+        self._compiled = tf.function(self._updates, jit_compile=True, autograph=False)
 
-    def update(self, batches: Experience) -> None:
-        """One update for each row of `batches`, whose leading axes are (updates, batch)."""
-        if not np.isfinite(self._compiled(batches)):
+    def update(self, batches: Experience) -> dict[str, float]:
+        """One update for each row of `batches` (updates, batch, ...); the mean of each loss."""
+        means = self._compiled(batches).numpy()
+        if not np.isfinite(means).all():
             raise RunError("the loss is NaN or infinite; try a lower --learning_rate")
+        return dict(zip(self._names, means.tolist(), strict=True))
 
     def _updates(self, batches: Experience) -> tf.Tensor:
-        trainer, loss = self._agent.trainer, tf.constant(0.0)
         pairs = list(zip(self.teacher.body.variables, self._agent.body.variables, strict=True))
-        for i in tf.range(batches.reward.shape[0]):
-            loss = trainer.train(self._transition(Experience(*(part[i] for part in batches)))).loss
-            count = tf.cast(trainer.train_step_counter, tf.float32)
-            share = tf.maximum(10 / (count + 9), 1 / AVERAGED_UPDATES)
+        count = batches.reward.shape[0]
+
+        def update(i: tf.Tensor, history: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+            losses = self._agent.update(self._prepared(Experience(*(part[i] for part in batches))))
+            self._names = list(losses)
+            share = tf.maximum(10 / (self._count.assign_add(1) + 9), 1 / AVERAGED_UPDATES)
             for average, newest in pairs:
                 average.assign_add(share * (newest - average))
-        return loss
+            return i + 1, history.write(i, tf.stack(list(losses.values())))
 
-    def _transition(self, batch: Experience) -> trajectory.Transition:
-        before = time_step.TimeStep(
-            step_type=tf.fill(batch.reward.shape, time_step.StepType.MID),
-            reward=batch.reward * self._reward_scale,
-            discount=batch.discount,
+        start = [tf.constant(0), tf.TensorArray(tf.float32, count)]
+        return tf.reduce_mean(tf.while_loop(lambda i, _: i < count, update, start)[1].stack(), 0)
+
+    def _prepared(self, batch: Experience) -> Experience:
+        return batch._replace(
             observation=self._features(batch.observation),
+            reward=batch.reward * self._reward_scale,
+            next_observation=self._features(batch.next_observation),
         )
-        after = before._replace(observation=self._features(batch.next_observation))
-        return trajectory.Transition(before, policy_step.PolicyStep(batch.action), after)
 
 
 def as_policy(actor: Actor, observation_size: int) -> Policy:
-    act = tf.function(actor).get_concrete_function(tf.TensorSpec([None, observation_size]))
+    act = tf.function(actor, autograph=False).get_concrete_function(
+        tf.TensorSpec([None, observation_size])
+    )
     return lambda observations, draws: act(tf.constant(observations)).numpy()

@@ -13,7 +13,7 @@ from reinforcement_learning import rollout
 from reinforcement_learning.pool import EnvPool
 from reinforcement_learning.replay import ReplayBuffer
 from reinforcement_learning.seeds import Purpose, episode_seeds
-from reinforcement_learning.teaching import agents
+from reinforcement_learning.teaching import agents, bisimulation
 from reinforcement_learning.teaching.experience import Experience, Explorer, n_step
 from reinforcement_learning.teaching.learner import Learner, as_policy
 from reinforcement_learning.teaching.networks import Actor, Features, to_unit
@@ -21,14 +21,25 @@ from reinforcement_learning.teaching.settings import TeacherSettings
 from wae_support.errors import InputError
 
 ROUND_STEPS = 512  # collected between two calls of the learner
-MAX_WARM_UP_STEPS = 10_000
 MAX_SLOTS = 32
+MAX_NUMBERS = 2**25  # of the observations that are played, or learned from, at once
 CHECKPOINTS, FINALISTS = 20, 4
 SCREENING_SHARE = 0.1  # of the validation episodes, played by every checkpoint
-AGENTS = {"dqn": agents.dqn, "sac": agents.sac}
+AGENTS = {"dqn": agents.dqn, "sac": agents.sac, "dbc": bisimulation.dbc}
 
-# Told the steps taken so far, and the newest checkpoint's mean return if there is one
-Progress = Callable[[int, float | None], object]
+
+class Outcomes(NamedTuple):
+    """Of E episodes."""
+
+    returns: np.ndarray  # [E]
+    lengths: np.ndarray  # [E]
+    finals: np.ndarray  # [E, D] the last observation
+
+
+class Progress(NamedTuple):
+    steps: int
+    losses: dict[str, float]  # over the last round, or at a checkpoint since the one before
+    outcomes: Outcomes | None  # only at a checkpoint
 
 
 class Checkpoint(NamedTuple):
@@ -40,56 +51,73 @@ class Checkpoint(NamedTuple):
 
 
 def choose_algorithm(name: str, actions: ActionLayout) -> str:
-    fitting, kind = ("dqn", "Discrete") if actions.discrete else ("sac", "Box")
-    if name not in ("auto", fitting):
-        raise InputError(f"{name} cannot learn {kind} actions; use --algorithm={fitting}")
+    fitting, kind = (("dqn",), "Discrete") if actions.discrete else (("sac", "dbc"), "Box")
+    if name not in ("auto", *fitting):
+        raise InputError(f"{name} cannot learn {kind} actions; use --algorithm={fitting[0]}")
+    chosen = fitting[0] if name == "auto" else name
     if not np.isfinite([actions.low, actions.high]).all():
-        raise InputError("sac needs an action space with finite bounds")
-    return fitting
+        raise InputError(f"{chosen} needs an action space with finite bounds")
+    return chosen
 
 
-def train(pool: EnvPool, settings: TeacherSettings, progress: Progress) -> tuple[Actor, np.ndarray]:
-    """The teacher, and its returns on episodes that neither trained nor selected it."""
+def train(
+    pool: EnvPool, settings: TeacherSettings, report: Callable[[Progress], object]
+) -> tuple[Actor, Outcomes]:
+    """The teacher, and how it fares in episodes that neither trained nor selected it."""
     make_agent = AGENTS[choose_algorithm(settings.algorithm, pool.actions)]
-    rng = np.random.default_rng(settings.seed)
+    rng, size = np.random.default_rng(settings.seed), pool.observations.size
     collector = _Collector(pool, settings, rng)
     warm_up = collector.collect(
         lambda _, draws: pool.actions.uniform(draws),
-        min(MAX_WARM_UP_STEPS, settings.max_steps // 10),
+        min(settings.random_steps, settings.max_steps // 10, 2 * MAX_NUMBERS // size),
     )
     features = Features(pool.observations, warm_up.observation)
-    agent = make_agent(features.size, pool.actions, settings, rng)
+    agent = make_agent(features, pool.actions, settings, rng)
     learner = Learner(agent, features, pool.actions, _reward_scale(warm_up, settings.discount))
+    del warm_up
     variables = learner.teacher.body.variables
-    explorer = as_policy(learner.explorer, pool.observations.size)
-    teacher = as_policy(learner.teacher, pool.observations.size)
+    explorer, teacher = as_policy(learner.explorer, size), as_policy(learner.teacher, size)
 
-    def returns(purpose: Purpose, count: int) -> np.ndarray:
-        return rollout.play(pool, teacher, episode_seeds(settings.seed, purpose, count)).returns()
+    def evaluate(purpose: Purpose, count: int) -> Outcomes:
+        return _play(pool, teacher, episode_seeds(settings.seed, purpose, count))
 
-    round_steps = math.ceil(min(ROUND_STEPS, settings.max_steps / CHECKPOINTS))
+    most = MAX_NUMBERS / (size * max(1, settings.batch_size * settings.updates_per_step))
+    round_steps = math.ceil(min(ROUND_STEPS, settings.max_steps / CHECKPOINTS, most))
     batches = (math.ceil(round_steps * settings.updates_per_step), settings.batch_size)
     screening = math.ceil(settings.validation_episodes * SCREENING_SHARE)
     checkpoints = []
     for number in range(1, CHECKPOINTS + 1):
         if collector.steps >= (goal := settings.max_steps * number / CHECKPOINTS):
             continue
+        rounds = []
         while collector.steps < goal:
             collector.collect(explorer, round_steps)
-            learner.update(collector.replay.sample(batches, rng))
-            progress(collector.steps, None)
-        score = float(returns(Purpose.SELECT, screening).mean())
-        checkpoints.append(Checkpoint(score, collector.steps, [v.numpy() for v in variables]))
-        progress(collector.steps, score)
+            rounds.append(learner.update(collector.replay.sample(batches, rng)))
+            report(Progress(collector.steps, rounds[-1], None))
+        outcomes = evaluate(Purpose.SELECT, screening)
+        weights = [variable.numpy() for variable in variables]
+        checkpoints.append(Checkpoint(outcomes.returns.mean(), collector.steps, weights))
+        losses = {name: float(np.mean([done[name] for done in rounds])) for name in rounds[0]}
+        report(Progress(collector.steps, losses, outcomes))
         collector.restart()
 
     finalists = []
     for candidate in _finalists(checkpoints):
         _assign(variables, candidate.weights)
-        score = float(returns(Purpose.SELECT, settings.validation_episodes).mean())
+        score = evaluate(Purpose.SELECT, settings.validation_episodes).returns.mean()
         finalists.append(candidate._replace(score=score))
     _assign(variables, max(finalists).weights)
-    return learner.teacher, returns(Purpose.HELD_OUT, settings.test_episodes)
+    return learner.teacher, evaluate(Purpose.HELD_OUT, settings.test_episodes)
+
+
+def _play(pool: EnvPool, policy: Policy, seeds: np.ndarray) -> Outcomes:
+    at_once = max(1, MAX_NUMBERS // (pool.horizon * pool.observations.size))
+    parts = []
+    for first in range(0, len(seeds), at_once):
+        played = rollout.play(pool, policy, seeds[first : first + at_once])
+        finals = played.steps.next_observation[played.starts + played.lengths - 1]
+        parts.append((played.returns(), played.lengths, finals))
+    return Outcomes(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class _Collector:
@@ -118,7 +146,14 @@ class _Collector:
         exploring = self._explorer.around(policy, 1 - faded * (1 - final))
         steps = rollout.stream(self._pool, exploring, count)
         rows: Experience = n_step(steps, settings.n_step, settings.discount)
-        self.replay.add(rows._replace(action=to_unit(rows.action, actions)))
+        stored = np.uint8 if self._pool.observations.image_shape else np.float32
+        self.replay.add(
+            rows._replace(
+                observation=rows.observation.astype(stored),
+                action=to_unit(rows.action, actions),
+                next_observation=rows.next_observation.astype(stored),
+            )
+        )
         self.steps += len(steps.reward)
         return steps
 

@@ -10,6 +10,8 @@ from tf_agents.networks import network
 from policies.networks import Mlp, Standardiser
 from policies.spaces import ActionLayout, ObservationLayout
 
+BYTES = np.arange(256.0)[:, None]
+
 
 class Network(network.Network):
     """`head(body(inputs))`. TF-Agents copies a network by calling `make_body` again."""
@@ -35,23 +37,25 @@ class Features(tf.Module):
 
     def __init__(self, observations: ObservationLayout, data: np.ndarray) -> None:
         super().__init__()
-        self._expand = observations.features
-        expanded = self._expand(tf.constant(data)).numpy()
-        self.size = expanded.shape[1]
-        # A state that the data seldom shows would get a huge scale; ±1 keeps it as it is.
-        expanded[:, _one_hot_columns(observations)] = np.resize([1, -1], (len(data), 1))
-        self._standardiser = Standardiser(self.size)
+        self._expand, self.image_shape = observations.features, observations.image_shape
+        # One scale for all pixels, since a convolution treats them alike
+        expanded = BYTES if self.image_shape else self._expand(tf.constant(data)).numpy()
+        one_hot = observations.one_hot_columns()
+        if one_hot.any():  # a state that the data seldom shows would get a huge scale
+            expanded[:, one_hot] = np.resize([1, -1], (len(data), 1))
+        self.size = len(one_hot)
+        self._standardiser = Standardiser(expanded.shape[1])
         self._standardiser.fit(expanded)
 
     def __call__(self, observations: tf.Tensor) -> tf.Tensor:
-        return self._standardiser(self._expand(observations))
+        return self._standardiser(self._expand(tf.cast(observations, tf.float32)))
 
 
 class Actor(tf.Module):
     """Flat observations [B, D] -> the environment's actions."""
 
     def __init__(
-        self, features: Features, body: Mlp, choose: Callable[..., tf.Tensor], actions: ActionLayout
+        self, features: Features, body: Any, choose: Callable[..., tf.Tensor], actions: ActionLayout
     ) -> None:
         super().__init__()
         self.features, self.body, self._choose, self._actions = features, body, choose, actions
@@ -73,9 +77,3 @@ def from_unit(unit: tf.Tensor, actions: ActionLayout) -> tf.Tensor:
         return unit
     share = (tf.reshape(unit, [-1, *actions.shape]) + 1) / 2
     return (1 - share) * actions.low + share * actions.high
-
-
-def _one_hot_columns(observations: ObservationLayout) -> np.ndarray:
-    leaves = observations.leaves
-    widths = [len(leaf.values or range(leaf.start, leaf.columns.stop)) for leaf in leaves]
-    return np.repeat([leaf.values is not None for leaf in leaves], widths)

@@ -1,9 +1,32 @@
 """How a teacher is trained. Importing this loads no heavy library."""
 
 import dataclasses
+from collections.abc import Sequence
 
 from reinforcement_learning.settings import EnvSettings
+from reinforcement_learning.tasks import undistracted
+from wae_support import command
+from wae_support.presets import preset_lines
 from wae_support.settings import Checked, setting
+
+
+def _layers(default: tuple[int, ...], of: str) -> tuple[int, ...]:
+    return setting(default, f"dbc: hidden widths of {of}.", low=1, high=4096)
+
+
+@dataclasses.dataclass(frozen=True)
+class BisimulationSettings(Checked):
+    normalise: bool = setting(True, "dbc: keep codes in the ball that the metric allows.")
+    intrinsic_reward: bool = setting(True, "dbc: reward the error of the predicted next code.")
+    inverse_dynamics: bool = setting(True, "dbc: predict each action from its two codes.")
+    intrinsic_weight: float = setting(1.0, "dbc: η, of the intrinsic reward.", low=0, high=1e6)
+    inverse_weight: float = setting(1.0, "dbc: w, of inverse dynamics.", low=0, high=1e6)
+    reward_weight: float = setting(1.0, "dbc: the metric's c_R.", low=1e-6, high=1e6)
+    transition_weight: float = setting(0.99, "dbc: the metric's c_T.", low=0, high=0.9999)
+    code_size: int = setting(50, "dbc: numbers in a code.", low=1, high=4096)
+    encoder_layers: tuple[int, ...] = _layers((50, 50), "the encoder; images get convolutions")
+    model_layers: tuple[int, ...] = _layers((64,), "the transition and reward models")
+    inverse_layers: tuple[int, ...] = _layers((64,), "the inverse model")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -12,11 +35,13 @@ class TeacherSettings(Checked):
     save_dir: str = setting("", "The folder to write; teachers/<env_name> when not given.")
     algorithm: str = setting(
         "auto",
-        "auto is dqn for Discrete actions and sac for Box ones.",
-        choices=("auto", "dqn", "sac"),
+        "auto is dqn for Discrete actions and sac for Box ones. dbc is sac on an encoder that "
+        "learns a bisimulation metric.",
+        choices=("auto", "dqn", "sac", "dbc"),
     )
     seed: int = setting(1, "Seeds the networks, the exploration and the episodes.", low=0)
     max_steps: int = setting(200_000, "Environment steps to learn from.", low=100)
+    random_steps: int = setting(10_000, "Of those, the first ones; a tenth at most.", low=2)
     updates_per_step: float = setting(0.5, "Updates for each of those steps.", low=0.01, high=32)
     batch_size: int = setting(128, "Transitions in an update.", low=1, high=4096)
     replay_capacity: int = setting(1_000_000, "Most transitions kept.", low=1)
@@ -48,3 +73,12 @@ class TeacherSettings(Checked):
     test_episodes: int = setting(
         100, "Fresh episodes on which the chosen one is measured.", low=2, high=100_000
     )
+    bisimulation: BisimulationSettings = BisimulationSettings()
+
+
+def parse(argv: Sequence[str]) -> TeacherSettings:
+    """Later flags win: defaults, the presets of the algorithm and of the task, `argv`."""
+    given = command.parse(TeacherSettings, argv)
+    names = (given.algorithm, undistracted(given.env.env_name))
+    lines = preset_lines(f"teachers/{name}" for name in names)
+    return command.parse(TeacherSettings, [*lines, *argv])

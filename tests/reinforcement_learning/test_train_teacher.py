@@ -121,10 +121,10 @@ def test_dqn_solves_a_maze_and_its_flagfile_makes_the_same_teacher(tmp_path, mon
 def test_sac_finds_the_known_best_action_whatever_the_units():
     env = EnvSettings(factory=Aim, max_episode_steps=5)
     settings = TeacherSettings(env=env, max_steps=3000, updates_per_step=1, batch_size=32)
-    teacher, returns = loop.train(EnvPool(env), settings, lambda steps, score: None)
+    teacher, outcomes = loop.train(EnvPool(env), settings, lambda _: None)
     targets = np.float32([[101], [105], [109]])
     np.testing.assert_allclose(teacher(tf.constant(targets)), targets, atol=0.4)
-    assert returns.mean() > -400
+    assert outcomes.returns.mean() > -400
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from wae_mdp.refinement import refine
 from wae_mdp.task import Extensions, prepare
 from wae_mdp.training import Trainer
 from wae_support.batching import in_chunks
+from wae_support.presets import FOLDER
 
 DRIFT = [*QUICK, "--env_name=Drift-v0", "--policy_path=tests.toy_tasks:centre"]
 DRIFT += ["--label=near: abs(obs[0][0][0]) < 0.2", "--latent_size=7"]
@@ -36,7 +37,7 @@ def trained(flags, folder):
 @pytest.mark.parametrize(
     ("flags", "share"),
     [
-        (["--number_of_discrete_actions=2"], 0.9),
+        (["--number_of_discrete_actions=2", "--reconstruction_weight=0.1"], 0.9),
         (["--objective=adversarial", "--learning_rate=3e-3", "--critic_learning_rate=3e-3",
           "--transition_weight=1", "--steady_state_weight=1", "--n_critic=2",
           "--epsilon_greedy=0.5"], 0.7),
@@ -78,7 +79,7 @@ def test_a_policy_that_always_times_out_gets_the_promised_answers(tmp_path):
         tmp_path,
         teacher=toy_tasks.wait,
         labels={"goal": "obs == 5", "safe": lambda obs: tf.equal(obs, 0)},
-        flagfile=presets.FOLDER / "debug.flags",
+        flagfile=FOLDER / "debug.flags",
         max_episode_steps=7,
         assume_independent=True,
         quiet=True,
@@ -100,7 +101,7 @@ def test_a_policy_that_always_times_out_gets_the_promised_answers(tmp_path):
 
 
 def test_the_example_trains_its_own_encoder_with_its_own_loss(tmp_path):
-    run = own_loss.distil(tmp_path, flagfile=presets.FOLDER / "debug.flags", quiet=True)
+    run = own_loss.distil(tmp_path, flagfile=FOLDER / "debug.flags", quiet=True)
     history = json.loads((tmp_path / "training.json").read_text())["training"]["history"]
     assert all(point["losses"]["extra/slowness"] > 0 for point in history)
     assert run.certificate["quantities"]["agreement"]["estimate"] > 0.8

@@ -101,7 +101,7 @@ def test_tensorboard_gets_every_loss_term(ladder_run):
     (log,) = (ladder_run / "logs").iterdir()
     events = tf.compat.v1.train.summary_iterator(str(log))
     tags = {value.tag for event in events for value in event.summary.value}
-    terms = ("imitation", "reconstruction", "reward", "transition", "steady_state", "outcome")
+    terms = ("imitation", "bisimulation", "reward", "transition", "steady_state", "outcome")
     assert {f"loss/{term}" for term in terms} <= tags
 
 

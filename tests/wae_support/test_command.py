@@ -2,11 +2,13 @@ import dataclasses
 
 import pytest
 
+from reinforcement_learning.teaching.settings import TeacherSettings
 from wae_mdp import presets, settings
 from wae_mdp.settings import RunSettings
 from wae_support import command
 from wae_support.errors import InputError
 from wae_support.files import atomic
+from wae_support.presets import FOLDER
 
 
 def test_arguments_parse_back_to_the_same_settings():
@@ -49,18 +51,21 @@ def test_bad_flags_get_one_line_and_status_2(argument, message, capsys):
     assert message in line
 
 
-@pytest.mark.parametrize("path", sorted(presets.FOLDER.rglob("*.flags")), ids=str)
+@pytest.mark.parametrize("path", sorted(FOLDER.rglob("*.flags")), ids=str)
 def test_every_shipped_flagfile_parses_and_sets_something(path):
-    assert presets.parse([f"--flagfile={path}"]) != RunSettings()
+    kind = TeacherSettings if "teachers" in path.relative_to(FOLDER).parts else RunSettings
+    assert command.parse(kind, [f"--flagfile={path}"]) != kind()
 
 
 def test_settings_name_the_activations_that_exist():
     from policies.networks import ACTIVATIONS
 
-    assert set(settings.ACTIVATIONS) == set(ACTIVATIONS)
+    assert set(settings.ACTIVATIONS) <= set(ACTIVATIONS)
 
 
-@pytest.mark.parametrize("module", ["wae_mdp.train", "wae_mdp.certify", "wae_mdp.replay"])
+@pytest.mark.parametrize(
+    "module", ["wae_mdp.train", "wae_mdp.certify", "wae_mdp.replay", "wae_mdp.sweep"]
+)
 def test_help_loads_no_heavy_library(module, python):
     code = f"import sys, {module} as m; m.main(['--help']); assert 'numpy' not in sys.modules"
     done = python("-c", code)

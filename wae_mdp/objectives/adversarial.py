@@ -8,10 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 from policies.networks import mlp
+from reinforcement_learning.distances import norm
 from wae_mdp.distributions import relaxed_choice
 from wae_mdp.learner import Objective, Term, Terms, split_seed
 from wae_mdp.model import LatentModel, centre, context
-from wae_mdp.objectives.base import Encoded, ModelObjective, Pair, norm, squared_norm
+from wae_mdp.objectives.base import Encoded, ModelObjective, Pair, squared_norm
 from wae_mdp.samples import Samples
 from wae_mdp.settings import ObjectiveSettings
 

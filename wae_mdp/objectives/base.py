@@ -113,8 +113,3 @@ def mean(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
 
 def squared_norm(x: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(tf.square(x), -1)
-
-
-def norm(x: tf.Tensor) -> tf.Tensor:
-    """With a finite gradient at 0."""
-    return tf.sqrt(squared_norm(x) + 1e-8)

@@ -7,11 +7,14 @@ exact probabilities, so L_P ≤ E[1 − P̄] ≤ E[−log P̄]. The prior and π
 import functools
 from collections.abc import Callable
 
+import numpy as np
 import tensorflow as tf
 
+from policies.networks import Mlp, mlp
+from reinforcement_learning.distances import bisimulation_loss
 from wae_mdp.distributions import hard_bits, hard_choice, straight_through
 from wae_mdp.learner import Term, Terms, cosine, split_seed
-from wae_mdp.model import centre, context
+from wae_mdp.model import SMALL, centre, context
 from wae_mdp.objectives.base import Encoded, ModelObjective, Pair, mean, squared_norm
 from wae_mdp.samples import Samples
 
@@ -23,6 +26,7 @@ SATURATION, SATURATION_WEIGHT = 5.0, 1e-3
 # Where the teacher's action jumps inside a state, a squared error would take the middle of the
 # two sides. An error that is linear past this size takes one of them.
 HUBER = 0.2
+C_R, C_T, EMBEDDING_SIZE = 0.2, 0.9, 8  # of the bisimulation metric
 PRIORITY_EXPONENT = 0.3  # rare codes, such as those of a swing-up, decide much of the return
 
 
@@ -34,6 +38,10 @@ class ClosedForm(ModelObjective):
     """
 
     greedy = True
+
+    def _build(self, rng: np.random.Generator) -> list[tf.Variable]:
+        self._embedding = mlp(self.model.size, SMALL, EMBEDDING_SIZE, "relu", rng)
+        return list(self._embedding.variables)
 
     def rate(self, step: tf.Tensor) -> tf.Tensor:
         cycle, progress = self._cycle(step)
@@ -61,8 +69,6 @@ class ClosedForm(ModelObjective):
 
         alive = 1 - batch.exact[:, 0]
         imitation = mean(self._imitation(batch, code, choose), alive)
-        error = model.decoder(centre(code)) - tf.split(pair.features, 2)[0]
-        reconstruction = mean(squared_norm(error), alive) / model.feature_size
         error = (
             model.predict_reward(code, latent_action) - batch.reward
         ) / model.reward_scale.scale
@@ -72,13 +78,29 @@ class ClosedForm(ModelObjective):
         saturation = tf.square(tf.nn.relu(tf.abs(pair.logits) - SATURATION))
         terms = {
             "imitation": Term(imitation, weights.imitation_weight),
-            "reconstruction": Term(reconstruction, weights.reconstruction_weight),
             "reward": Term(mean(tf.abs(error), batch.real), weights.reward_weight),
             "transition": Term(tf.reduce_mean(transition), weights.transition_weight),
             "steady_state": Term(tf.reduce_mean(steady_state), weights.steady_state_weight),
             "saturation": Term(tf.reduce_mean(saturation), SATURATION_WEIGHT),
         }
+        if weights.reconstruction_weight:
+            error = model.decoder(centre(code)) - tf.split(pair.features, 2)[0]
+            reconstruction = mean(squared_norm(error), alive) / model.feature_size
+            terms["reconstruction"] = Term(reconstruction, weights.reconstruction_weight)
+        if weights.bisimulation_weight:
+            bisimulation = self._bisimulation(batch, code, next_code)
+            terms["bisimulation"] = Term(bisimulation, weights.bisimulation_weight)
+        if weights.sparsity_weight and isinstance(model.encoder, Mlp):
+            used = tf.reduce_sum(model.encoder.input_norms())
+            terms["sparsity"] = Term(used, weights.sparsity_weight)
         return terms, Encoded(code, latent_action, next_code)
+
+    def _bisimulation(self, batch: Samples, code: tf.Tensor, next_code: tf.Tensor) -> tf.Tensor:
+        """Embedded codes are as far apart as their futures: rewards, labels and endings."""
+        model = self.model
+        here, there = tf.split(self._embedding(centre(tf.concat([code, next_code], 0))), 2)
+        seen = tf.concat([model.reward_scale(batch.reward[:, None]), batch.exact, batch.outcome], 1)
+        return bisimulation_loss(here, seen, there, C_R, C_T)
 
     def _imitation(self, batch: Samples, code: tf.Tensor, choose: Callable) -> tf.Tensor:
         """[B] π̄'s surprise at the teacher's latent action, and ψ's error in decoding it."""

@@ -1,0 +1,23 @@
+"""Writes tables and figures into the pages of docs/."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+DOCS = ROOT / "docs"
+
+
+def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
+    header = list(header)
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+
+
+def fill(page_name: str, parts: dict[str, str]) -> None:
+    """Replaces what stands between <!-- NAME --> and <!-- end -->."""
+    page = DOCS / page_name
+    pattern = re.compile(rf"<!-- ({'|'.join(parts)}) -->\n.*?<!-- end -->", re.S)
+    page.write_text(
+        pattern.sub(lambda m: f"<!-- {m[1]} -->\n{parts[m[1]]}<!-- end -->", page.read_text())
+    )

@@ -1,0 +1,46 @@
+"""The environments that this package adds to gym's registry. Importing this loads no heavy library.
+
+`Distracted2/SparseCartPole-v0` is `SparseCartPole-v0` with twice as many entries of noise appended.
+"""
+
+import functools
+import re
+
+# Each one's entry point and time limit
+_OWN = {
+    "SparseCartPole-v0": ("sparse:SparseCartPole", 200),
+    "SparsePendulum-v0": ("sparse:SparsePendulum", 200),
+    "DeepMindControl-v0": ("control_suite:ControlSuite", 250),
+}
+_DISTRACTED = (
+    "SparseCartPole-v0",
+    "SparsePendulum-v0",
+    "MountainCarContinuous-v0",
+    "CartPole-v0",
+    "MountainCar-v0",
+    "Acrobot-v1",
+    "Pendulum-v1",
+    "LunarLanderContinuous-v2",
+)
+_FACTORS = (1, 2, 3)
+
+
+@functools.cache
+def register() -> None:
+    import gym
+
+    for name, (entry, limit) in _OWN.items():
+        gym.register(name, entry_point=f"{__name__}.{entry}", max_episode_steps=limit)
+    for name in _DISTRACTED:
+        for factor in _FACTORS:
+            gym.register(
+                f"Distracted{factor}/{name}",
+                entry_point=f"{__name__}.distractors:make",
+                kwargs={"env_name": name, "factor": factor},
+                max_episode_steps=gym.spec(name).max_episode_steps,
+            )
+
+
+def undistracted(env_name: str) -> str:
+    """The task whose presets and teacher apply."""
+    return re.sub(r"^Distracted\d/", "", env_name)

@@ -1,0 +1,1 @@
+"""Bisimulation: the metric, its classes, and the smaller model that close states give."""
