@@ -105,16 +105,20 @@ def stream(pool: EnvPool, policy: Policy, steps: int) -> Transitions:
     return _drive(pool, pool.current_time_step(), policy, max_steps=steps)
 
 
+def uniform(pool: EnvPool) -> Policy:
+    return lambda _, drawn: pool.actions.uniform(drawn)
+
+
 def mix(policy: Policy, other: Policy, epsilon: float) -> Policy:
     """Follows `other` with probability ε at each step."""
 
-    def act(observations: np.ndarray, uniform: np.ndarray) -> np.ndarray:
-        switched = uniform < epsilon
+    def act(observations: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+        switched = drawn < epsilon
         if switched.all():
-            return other(observations, uniform / epsilon)
-        actions = np.array(policy(observations, (uniform - epsilon) / (1 - epsilon) % 1))
+            return other(observations, drawn / epsilon)
+        actions = np.array(policy(observations, (drawn - epsilon) / (1 - epsilon) % 1))
         if switched.any():
-            actions[switched] = other(observations[switched], uniform[switched] / epsilon)
+            actions[switched] = other(observations[switched], drawn[switched] / epsilon)
         return actions
 
     return act if epsilon > 0 else policy
@@ -132,8 +136,8 @@ class _Actor(py_policy.PyPolicy):
         live = (slots.seed != IDLE) & ~slots.reset
         actions = np.zeros((len(live), *spec.shape), spec.dtype)
         if live.any():
-            uniform = draws(slots.seed[live], slots.step[live])
-            actions[live] = self._policy(slots.values[live], uniform)
+            drawn = draws(slots.seed[live], slots.step[live])
+            actions[live] = self._policy(slots.values[live], drawn)
         return policy_step.PolicyStep(actions, policy_state)
 
 

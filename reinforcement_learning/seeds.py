@@ -15,6 +15,7 @@ class Purpose(enum.IntEnum):
     TRAIN = 0
     SELECT = 2**26
     FIT = 2**27
+    RANK = 3 * 2**26
     HELD_OUT = 2**28
 
 

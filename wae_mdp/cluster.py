@@ -36,7 +36,7 @@ def connected(address: str, workers: int | None) -> Iterator[Any]:
         options["runtime_env"].pop("py_modules")  # its workers have our import path
     warnings.filterwarnings("ignore", module="ray")
     try:
-        with _environment(PRIVATE if local else {}):
+        with environment(PRIVATE if local else {}):
             ray = import_extra("ray", "ray")
             try:
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
@@ -72,7 +72,7 @@ def _own_code() -> list[str]:
 
 
 @contextlib.contextmanager
-def _environment(variables: dict[str, str]) -> Iterator[None]:
+def environment(variables: dict[str, str]) -> Iterator[None]:
     before = {name: os.environ[name] for name in variables if name in os.environ}
     os.environ.update(variables)
     try:

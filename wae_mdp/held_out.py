@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from policies.devices import CPU
 from policies.spaces import Policy
 from reinforcement_learning import rollout
 from reinforcement_learning.pool import EnvPool
@@ -41,9 +42,13 @@ class Player:
         return self._call("play", row=observations, draw=draws)["action"].numpy()
 
     def play(self, policy: str, seeds: np.ndarray, on_episodes: Any = None) -> "Played":
+        with tf.device(CPU):
+            return Played(self, self.episodes(policy, seeds, on_episodes), policy == "latent")
+
+    def episodes(self, policy: str, seeds: np.ndarray, on_episodes: Any = None) -> Episodes:
         act = self._latent if policy == "latent" else self._teacher
         assert act is not None
-        return Played(self, rollout.play(self.pool, act, seeds, on_episodes), policy == "latent")
+        return rollout.play(self.pool, act, seeds, on_episodes)
 
     def trace(self, episodes: Episodes) -> dict[str, np.ndarray]:
         """The model's view of every observation."""

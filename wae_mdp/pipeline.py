@@ -1,12 +1,15 @@
 """A whole run: train, fit, save, certify. A stage that an earlier attempt finished is skipped."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from policies.devices import CPU, device_for
 from policies.saving import save_policy
 from reinforcement_learning import rollout
 from reinforcement_learning.seeds import Purpose, episode_seeds
@@ -32,19 +35,35 @@ def distil(
     run: Path, settings: RunSettings, extensions: Extensions, reporter: Reporter
 ) -> dict[str, Any]:
     """Returns the certificate."""
+    with fitted(run, settings, extensions, reporter) as task:
+        return certify_run(run, settings, task, reporter)
+
+
+@contextlib.contextmanager
+def fitted(
+    run: Path, settings: RunSettings, extensions: Extensions, reporter: Reporter, wait: float = 0
+) -> Iterator[Task]:
+    """Yields, with the folder locked, once it holds the policy and its model.
+
+    Only training and fitting may use a GPU, so that certified episodes replay without one.
+    """
     run_folder.check_claim(run, settings)
-    task = prepare(settings, extensions)
+    with tf.device(CPU):
+        task = prepare(settings, extensions)
     run.mkdir(parents=True, exist_ok=True)
     try:
-        with run_folder.locked(run):
+        with run_folder.locked(run, wait), tf.device(CPU):
             run_folder.check_claim(run, settings)  # again: another process may have just left
-            fitted = (run / run_folder.TRAINING).exists() and not settings.overwrite
-            trainer = None if fitted else _ready(run, settings, task, extensions, reporter)
-            run_folder.claim(run, settings)
-            if trainer:
-                _train(run, trainer, settings.training.max_steps, reporter)
-                _fit(run, settings, task, trainer, reporter)
-            return certify_run(run, settings, task, reporter)
+            done = (run / run_folder.TRAINING).exists() and not settings.overwrite
+            model, inputs = settings.model, task.pool.observations.size
+            networks = [inputs, *model.encoder_layers], [model.latent_size, *model.layers]
+            with tf.device(device_for(settings.training.batch_size, *networks)):
+                trainer = None if done else _ready(run, settings, task, extensions, reporter)
+                run_folder.claim(run, settings)
+                if trainer:
+                    _train(run, trainer, settings.training.max_steps, extensions, reporter)
+                    _fit(run, settings, task, trainer, reporter)
+            yield task
     except (tf.errors.ResourceExhaustedError, tf.errors.UnknownError) as error:
         cause = error.message.splitlines()[0][-300:]
         raise RunError(f"TensorFlow could not write or allocate: {cause}") from error
@@ -126,7 +145,9 @@ def _fresh_walks(
     return [own, *others]
 
 
-def _train(run: Path, trainer: Trainer, max_steps: int, reporter: Reporter) -> None:
+def _train(
+    run: Path, trainer: Trainer, max_steps: int, extensions: Extensions, reporter: Reporter
+) -> None:
     logs, progress = tf.summary.create_file_writer(str(run / "logs")), trainer.progress
     with reporter.bar("training", max_steps, "step", progress.step) as bar:
 
@@ -143,6 +164,8 @@ def _train(run: Path, trainer: Trainer, max_steps: int, reporter: Reporter) -> N
                     f"return {point['return']:.4g} of {progress.teacher_return:.4g}", False
                 )
             bar.update(point["step"] - bar.n)
+            if extensions.on_round:
+                extensions.on_round(progress)
 
         trainer.train(on_round)
         bar.total = progress.step

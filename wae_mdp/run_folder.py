@@ -33,11 +33,11 @@ _LOCK = ".lock"
 
 
 @contextlib.contextmanager
-def locked(run: Path) -> Iterator[None]:
+def locked(run: Path, wait: float = 0) -> Iterator[None]:
     """The operating system releases the lock however the process ends."""
     lock = filelock.FileLock(run / _LOCK)
     try:
-        lock.acquire(timeout=0)
+        lock.acquire(timeout=wait)
     except filelock.Timeout as error:
         raise InputError(f"{run} is in use by another process") from error
     try:
@@ -119,4 +119,4 @@ def _difference(
     """A flag in which that part of the run's settings differs from these, if any does."""
     earlier = command.parse(RunSettings, command.read_flagfile(run / FLAGS))
     old, new = ({line.strip() for line in command.arguments(part(s))} for s in (earlier, settings))
-    return min(old ^ new, default="").partition("=")[0]
+    return command.name_of(min(old ^ new, default=""))

@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
+from policies.devices import CPU
 from policies.loading import fingerprint
 from reinforcement_learning.pool import EnvPool, Signal
 from reinforcement_learning.settings import EnvSettings
@@ -40,7 +42,8 @@ class Source:
             source = self._teacher(facts) if with_teacher else None
         except (KeyError, TypeError) as error:
             raise InputError(f"{self.run / run_folder.CERTIFICATE}: damaged: {error}") from error
-        return Player(self.run, pool, teacher_for(pool, source) if source else None)
+        with tf.device(CPU):
+            return Player(self.run, pool, teacher_for(pool, source) if source else None)
 
     def packed(self) -> "Packed":
         """With the files that `player` reads."""

@@ -33,6 +33,7 @@ class Extensions:
     labels: Mapping[str, Definition] = dataclasses.field(default_factory=dict)
     extra_loss: ExtraLoss | None = None
     encoder: EncoderBuilder | None = None
+    on_round: Callable[[Any], None] | None = None  # hears the trainer's `Progress`
 
 
 @dataclasses.dataclass(frozen=True)

@@ -63,6 +63,13 @@ class Progress:
     seeding_faults: list[str] = dataclasses.field(default_factory=list)
     history: list[dict] = dataclasses.field(default_factory=list)
 
+    @property
+    def recovered(self) -> float | None:
+        """The best evaluation so far, as a share of the way from random play to the teacher."""
+        returns = [point["return"] for point in self.history if "return" in point]
+        way = abs(self.teacher_return - self.random_return) or 1
+        return 1 + (max(returns) - self.teacher_return) / way if returns else None
+
 
 class Trainer:
     def __init__(
@@ -111,9 +118,7 @@ class Trainer:
         progress.seeding_faults = independence.seeding_faults(task.pool, played)
         independence.require_none(progress.seeding_faults, self._certified.assume_independent)
         few = task.affordable(min(count, 16), task.pool.horizon, share)
-        random = rollout.play(
-            task.pool, lambda _, draw: task.pool.actions.uniform(draw), self._select_seeds(few)
-        )
+        random = rollout.play(task.pool, rollout.uniform(task.pool), self._select_seeds(few))
         progress.random_return = random.returns().mean()
         self._model.fit_scales(played, random)
         if any(known := self._certified.reward_range or ()):

@@ -5,6 +5,7 @@ strings is a flag that repeats, and a tuple of numbers is written with commas.
 """
 
 import dataclasses
+import functools
 import sys
 import textwrap
 import traceback
@@ -62,6 +63,25 @@ def run(
 
 def parse(kind: type[T], argv: Sequence[str]) -> T:
     """Builds settings from arguments, among them any number of --flagfile."""
+    return _build(kind, _values(kind, argv))
+
+
+def named(kind: type, argv: Sequence[str]) -> set[str]:
+    """The flags that these arguments give a value, each with its dashes."""
+    values = _values(kind, argv)
+    return {flag for flag in kinds(kind) if values[flag[2:]].present}
+
+
+def kinds(kind: type) -> dict[str, Any]:
+    """The type of each flag."""
+    return {f"--{flag_name(field)}": hint for field, hint in _flags(kind)}
+
+
+def name_of(argument: str) -> str:
+    return argument.partition("=")[0]
+
+
+def _values(kind: type, argv: Sequence[str]) -> flags.FlagValues:
     values = flags.FlagValues()
     for field, hint in _flags(kind):
         define = _DEFINERS.get(hint, flags.DEFINE_list)
@@ -74,7 +94,7 @@ def parse(kind: type[T], argv: Sequence[str]) -> T:
         raise InputError(str(error)) from error
     if rest:
         raise InputError(f"unexpected argument {rest[0]!r}; flags are written --name=value")
-    return _build(kind, values)
+    return values
 
 
 def read_flagfile(path: Path) -> list[str]:
@@ -124,6 +144,7 @@ def texts(value: Any) -> list[str]:
     return [",".join(map(str, value))]
 
 
+@functools.cache
 def _hint(kind: type, field: dataclasses.Field) -> Any:
     """The type of a field, without its `| None`."""
     hint = typing.get_type_hints(kind)[field.name]

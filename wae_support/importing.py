@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import importlib.util
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -40,6 +41,15 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise InputError(
-            f"{module} is missing: install wae-mdp with its [{extra}] extra"
-        ) from error
+        raise _missing(module, extra) from error
+
+
+def require_extra(extra: str, *packages: str) -> None:
+    """Like `import_extra`, but imports nothing."""
+    for package in packages:
+        if not importlib.util.find_spec(package):
+            raise _missing(package, extra)
+
+
+def _missing(module: str, extra: str) -> InputError:
+    return InputError(f"{module} is missing: install wae-mdp with its [{extra}] extra")

@@ -121,10 +121,11 @@ class _SeededSac(sac_agent.SacAgent):
 
     def __init__(self, seed: int, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
-        self._seed = tf.Variable([seed, 0], trainable=False)
+        # An int32 variable would stay on the CPU, out of the reach of XLA on a GPU.
+        self._seed = tf.Variable([seed, 0], trainable=False, dtype=tf.int64)
 
     def draw(self, distribution: Any) -> tf.Tensor:
-        return distribution.sample(seed=self._seed.assign_add([0, 1]))
+        return distribution.sample(seed=tf.cast(self._seed.assign_add([0, 1]), tf.int32))
 
     def _actions_and_log_probs(self, time_steps: Any, training: bool = False) -> tuple[Any, Any]:
         distribution, _ = self._actor_network(time_steps.observation, training=training)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from policies.devices import device_for
 from policies.spaces import ActionLayout, Policy
 from reinforcement_learning import rollout
 from reinforcement_learning.pool import EnvPool
@@ -64,11 +65,21 @@ def train(
     pool: EnvPool, settings: TeacherSettings, report: Callable[[Progress], object]
 ) -> tuple[Actor, Outcomes]:
     """The teacher, and how it fares in episodes that neither trained nor selected it."""
+    layers = settings.policy_layers, settings.critic_layers
+    with tf.device(
+        device_for(settings.batch_size, *([pool.observations.size, *w] for w in layers))
+    ):
+        return _train(pool, settings, report)
+
+
+def _train(
+    pool: EnvPool, settings: TeacherSettings, report: Callable[[Progress], object]
+) -> tuple[Actor, Outcomes]:
     make_agent = AGENTS[choose_algorithm(settings.algorithm, pool.actions)]
     rng, size = np.random.default_rng(settings.seed), pool.observations.size
     collector = _Collector(pool, settings, rng)
     warm_up = collector.collect(
-        lambda _, draws: pool.actions.uniform(draws),
+        rollout.uniform(pool),
         min(settings.random_steps, settings.max_steps // 10, 2 * MAX_NUMBERS // size),
     )
     features = Features(pool.observations, warm_up.observation)

@@ -1,0 +1,1 @@
+"""Many runs at once: seeds, tasks, or a search over settings."""

@@ -1,0 +1,71 @@
+"""A whole sweep: check the input, make the runs, rank them, and certify the winners."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from verification.evidence import read_certificate
+from wae_mdp import cluster, pipeline, run_folder
+from wae_mdp.sweeping import standings
+from wae_mdp.sweeping.folder import Sweep, Trial
+from wae_mdp.task import Extensions, prepare
+from wae_support import command
+from wae_support.errors import RunError
+from wae_support.files import atomic
+from wae_support.progress import Reporter
+
+TABLE, PLOT, BEST = "trials.csv", "trials.png", "best"
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """Of one task."""
+
+    ranked: list[standings.Standing]
+    best: Path  # the winner's run folder
+    certificate: dict[str, Any]
+
+
+def run(sweep: Sweep, reporter: Reporter) -> dict[str, Result]:
+    settings = sweep.settings
+    for task in settings.tasks:  # this also imports the user's code, which then goes to Ray
+        prepare(sweep.plain_settings(task), Extensions()).pool.close()
+
+    def on_end(task: str, trial: Trial) -> None:
+        reporter.say(f"{task} {trial.run.name} {standings.describe(trial.outcome() or {})}")
+
+    sweep.root.mkdir(parents=True, exist_ok=True)
+    with run_folder.locked(sweep.root):
+        sweep.check_claim()
+        sweep.claim()
+        with cluster.connected(settings.ray_address, settings.workers):
+            from wae_mdp.sweeping import tuning
+
+            count = len(settings.tasks) * len(settings.run_seeds) * settings.settings_a_task
+            reporter.say(f"sweeping: up to {count} runs, in {sweep.root}")
+            tuning.run_all(sweep, on_end)
+        ranked = {task: standings.ranked(sweep, task) for task in settings.tasks}
+        standings.write_table(sweep.root / TABLE, ranked)
+        standings.draw(sweep.root / PLOT, ranked)
+        won = {
+            t: _crown(sweep, t, runs, reporter) for t, runs in ranked.items() if runs[0].finished
+        }
+        for task in ranked.keys() - won.keys():
+            raise RunError(
+                f"no run of {task} finished; one {standings.describe(ranked[task][0].outcome)}"
+            )
+        return won
+
+
+def _crown(sweep: Sweep, task: str, ranked: list[standings.Standing], reporter: Reporter) -> Result:
+    """Held-out episodes had no part in the ranking, so the winner's certificate is unbiased."""
+    for trial in (run.trial for run in (ranked[:1] if sweep.space else ranked) if run.finished):
+        if not (trial.run / run_folder.CERTIFICATE).exists():
+            pipeline.distil(trial.run, sweep.run_settings(task, trial), Extensions(), reporter)
+    winner = ranked[0].trial
+    with atomic(winner.home / f"{BEST}.flags") as scratch:
+        lines = command.arguments(sweep.run_settings(task, winner))
+        scratch.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    (link := winner.home / BEST).unlink(missing_ok=True)
+    link.symlink_to(winner.run.relative_to(winner.home), target_is_directory=True)
+    return Result(ranked, link, read_certificate(link))
