@@ -1,6 +1,7 @@
 """Teachers that are Python functions from one raw observation to one action."""
 
 import contextlib
+import copy
 import random
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,7 +17,12 @@ from wae_support.errors import InputError, describe
 def as_policy(
     function: Callable[[Any], Any], observations: ObservationLayout, actions: ActionLayout
 ) -> Policy:
-    """Each call finds `random` and `np.random` seeded from its draw, so that an episode replays."""
+    """Each call finds `random` and `np.random` seeded from its draw, so that an episode replays.
+
+    Seeding costs more than most functions, so it starts with the first batch that used either
+    generator, which is asked again.
+    """
+    is_random = False
 
     def ask(raw: Any) -> Any:
         try:
@@ -27,14 +33,21 @@ def as_policy(
                 f"on an observation of shape {shapes(observations)}"
             ) from error
 
+    def seeded(raw: Any, seed: int) -> Any:
+        random.seed(seed)
+        np.random.seed(seed)
+        return ask(raw)
+
     def act(flat: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        rows = []
-        with _generators_restored():
-            for raw, seed in zip(_raw(flat, observations), seeds_from(draws), strict=True):
-                random.seed(seed)
-                np.random.seed(seed)
-                rows.append(_numbers(ask(raw), actions))
-        return to_actions(np.array(rows), actions)
+        nonlocal is_random
+        with _generators_restored() as untouched:
+            if not is_random:
+                answers = [copy.copy(ask(raw)) for raw in _raw(flat, observations)]
+                is_random = not untouched()
+            if is_random:
+                pairs = zip(_raw(flat, observations), seeds_from(draws), strict=True)
+                answers = [copy.copy(seeded(raw, seed)) for raw, seed in pairs]
+        return to_actions(_stacked(answers, actions), actions)
 
     # Zeros may be no state of the environment, so the function has the right to fail on them.
     answer = None
@@ -58,6 +71,15 @@ def _raw(flat: np.ndarray, observations: ObservationLayout) -> list[Any]:
     return [tf.nest.pack_sequence_as(observations.structure, row) for row in rows]
 
 
+def _stacked(answers: list[Any], actions: ActionLayout) -> np.ndarray:
+    """[B, W]. Only answers that do not stack are looked at one by one."""
+    with contextlib.suppress(TypeError, ValueError):
+        numbers = np.array(answers).astype(float, casting="same_kind")
+        check_output(numbers.shape[1:], actions)
+        return numbers.reshape(len(answers), -1)
+    return np.array([_numbers(answer, actions) for answer in answers])
+
+
 def _numbers(answer: Any, actions: ActionLayout) -> np.ndarray:
     try:
         numbers = np.asarray(answer).astype(float, casting="same_kind")
@@ -69,10 +91,17 @@ def _numbers(answer: Any, actions: ActionLayout) -> np.ndarray:
 
 
 @contextlib.contextmanager
-def _generators_restored() -> Iterator[None]:
+def _generators_restored() -> Iterator[Callable[[], bool]]:
+    """Yields a test of whether both are still as they were."""
     python, numpy = random.getstate(), np.random.get_state()
+
+    def untouched() -> bool:
+        return random.getstate() == python and all(
+            map(np.array_equal, np.random.get_state(), numpy)
+        )
+
     try:
-        yield
+        yield untouched
     finally:
         random.setstate(python)
         np.random.set_state(numpy)

@@ -60,6 +60,10 @@ class Drift(gym.Env):
         return (self.place, int(self.place[0, 0] > 0)), -np.abs(self.place).sum(), False, {}
 
 
+def rest(_):
+    return [0]
+
+
 def centre(observation):
     return np.clip(-2 * observation[0][0], -1, 2)
 

@@ -7,6 +7,7 @@ The ending of FILE picks the format: .drn (Storm), .tra (PRISM's explicit files)
 
 import dataclasses
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from verification.check import Question
@@ -39,8 +40,8 @@ def run(settings: Settings) -> int:
     return 0
 
 
-def main() -> int:
-    return command.run(__doc__, Settings, run)
+def main(argv: Sequence[str] | None = None) -> int:
+    return command.run(__doc__, Settings, run, argv)
 
 
 if __name__ == "__main__":

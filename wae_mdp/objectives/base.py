@@ -70,22 +70,26 @@ class ModelObjective(Objective):
         self, replay: ReplayBuffer, steps: int, first_step: int, rng: np.random.Generator
     ) -> Samples:
         """The batches [steps, B] of the next call to the learner."""
-        model, shape = self.model, (steps, self.training.batch_size)
+        shape = (steps, self.training.batch_size)
         exponent, correction = self.priority_exponents(first_step)
         if not exponent:
             return replay.sample(shape, rng)
-        rows = replay.sample((min(CANDIDATES, steps * shape[1]),), rng)
-        free = in_chunks(lambda x: model.free_logits(model.features(x)) > 0, rows.observation)
-        codes = pack(model.code(rows.exact, free.astype(np.float32))).numpy()
+        rows, candidates = (
+            replay.rows(),
+            rng.integers(len(replay), size=min(CANDIDATES, steps * shape[1])),
+        )
+        codes = in_chunks(self._codes, rows.observation[candidates], rows.exact[candidates])
         _, bucket, counts = np.unique(codes, return_inverse=True, return_counts=True)
         priority = counts[bucket] ** -exponent
-        rows = rows._replace(weight=(priority**-correction).astype(np.float32))
-        chosen = rng.permuted(
-            np.repeat(
-                np.arange(len(codes)), rng.multinomial(np.prod(shape), priority / priority.sum())
-            )
-        )
-        return Samples(*(column.take(chosen.reshape(shape), axis=0) for column in rows))
+        repeats = rng.multinomial(np.prod(shape), priority / priority.sum())
+        chosen = rng.permuted(np.repeat(np.arange(len(codes)), repeats)).reshape(shape)
+        weight = (priority**-correction).astype(np.float32)
+        return replay.take(candidates[chosen])._replace(weight=weight[chosen])
+
+    @tf.function(reduce_retracing=True, autograph=False)
+    def _codes(self, observations: tf.Tensor, exact: tf.Tensor) -> tf.Tensor:
+        free = self.model.free_logits(self.model.features(observations)) > 0
+        return pack(self.model.code(exact, tf.cast(free, tf.float32)))
 
     def priority_exponents(self, step: int) -> tuple[float, float]:
         """How strongly replay favours rare codes, and how far `weight` undoes that, from 0 to 1."""

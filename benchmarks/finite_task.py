@@ -1,0 +1,171 @@
+"""Both papers' claims against the exact metric, on a grid whose table is known, for docs/dbc.md.
+
+python -m benchmarks.finite_task
+"""
+
+import dataclasses
+import functools
+import tempfile
+from pathlib import Path
+
+import gym
+import matplotlib.pyplot as plt
+import numpy as np
+from scipy import sparse, stats
+from scipy.spatial.distance import pdist, squareform
+
+from benchmarks.pages import DOCS, fill, table
+from verification.mdp import Mdp
+from verification.quantities import DISCOUNT
+from verification.similarity.metric import bisimulation_metric
+from verification.similarity.process import process_of
+from wae_support.quiet import import_quietly
+
+SIDE, SIZE, SLIPS = 6, 36, (0.0, 0.2)
+C_T, UPDATES, NOISE = 0.9, 6000, 4  # of DBC; the last is the number of distractors
+MOVES = np.array([(0, 1), (1, 0), (0, -1), (-1, 0)])
+PLACES = np.array(np.divmod(np.arange(SIZE), SIDE)).T
+REWARDS = np.eye(SIZE)[-1] / 2
+
+
+def moves(slip: float) -> np.ndarray:
+    """[S, A, S]. The far corner pays, and leads back to the near one. A slip moves at random."""
+    ends = np.eye(SIZE)[np.clip(PLACES[:, None] + MOVES, 0, SIDE - 1) @ (SIDE, 1)]
+    ends[-1] = np.eye(SIZE)[0]
+    return (1 - slip) * ends + slip * ends.mean(1, keepdims=True)
+
+
+def teacher(place: np.ndarray) -> int:
+    return int(place[0] < place[1])
+
+
+class Grid(gym.Env):
+    observation_space = gym.spaces.Box(0, SIDE - 1, (2,), np.float32)
+    action_space = gym.spaces.Discrete(len(MOVES))
+
+    def __init__(self, slip: float) -> None:
+        self._cumulative = moves(slip).cumsum(-1)
+
+    def reset(self, *, seed: int | None = None, **_: object) -> np.ndarray:
+        self._rng = np.random.default_rng(seed)
+        self._state = self._rng.integers(SIZE)
+        return PLACES[self._state]
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, dict]:
+        row, reward = self._cumulative[self._state, action], REWARDS[self._state]
+        self._state = row.searchsorted(self._rng.random() * row[-1], "right")
+        return PLACES[self._state], reward, False, {}
+
+
+def exact(chain: np.ndarray, rewards: np.ndarray, c_r: float, c_t: float) -> np.ndarray:
+    size = len(chain)
+    model = Mdp(np.arange(size + 1), sparse.csr_array(chain), np.eye(size)[0], {}, {"r": rewards})
+    return bisimulation_metric(process_of(model), c_r, c_t).matrix()
+
+
+def learned_distances(chain: np.ndarray, actions: np.ndarray, seed: int) -> np.ndarray:
+    """[pairs], from DBC's own losses on the teacher's transitions, with no critic or remedy."""
+    import tensorflow as tf
+
+    from policies.spaces import ObservationLayout
+    from reinforcement_learning.teaching.bisimulation import Representation
+    from reinforcement_learning.teaching.experience import Experience
+    from reinforcement_learning.teaching.networks import Features
+    from reinforcement_learning.teaching.settings import BisimulationSettings, TeacherSettings
+    from wae_mdp.learner import Learner, Objective, Term, cosine
+
+    rng = np.random.default_rng(seed)
+
+    def seen(states: np.ndarray) -> np.ndarray:
+        noise = rng.normal(size=(*states.shape, NOISE))
+        return np.concatenate([PLACES[states] / 2 - 1.25, noise], -1, dtype=np.float32)
+
+    plain = BisimulationSettings(True, False, False, transition_weight=C_T)
+    settings = dataclasses.replace(TeacherSettings(), n_step=1, bisimulation=plain)
+    layout = ObservationLayout(gym.spaces.Box(-np.inf, np.inf, (2 + NOISE,)))
+    parts = Representation(Features(layout, seen(np.arange(SIZE))), len(MOVES), settings, rng)
+    parts.widen(tf.constant(REWARDS, tf.float32))
+
+    class Fit(Objective):
+        variables = parts.trainable_variables
+
+        def rate(self, step: tf.Tensor) -> tf.Tensor:
+            return 3e-3 * cosine(step / UPDATES)
+
+        def terms(self, batch: Experience, *_: tf.Tensor) -> dict[str, Term]:
+            return {"loss": Term(parts(batch)[1])}
+
+    states = rng.integers(SIZE, size=(UPDATES, 256))
+    following = np.array([rng.choice(SIZE, 1000, p=row) for row in chain])
+    following = following[states, rng.integers(1000, size=states.shape)]
+    taken, earned = np.eye(len(MOVES), dtype="f")[actions[states]], np.float32(REWARDS[states])
+    Learner(Fit(), seed).update(Experience(seen(states), taken, earned, earned, seen(following)), 0)
+    return pdist(parts.encoder(seen(np.arange(SIZE))))
+
+
+def compare_dbc() -> str:
+    figure, axes = plt.subplots(1, len(SLIPS), figsize=(9, 4), layout="constrained")
+    actions, rows = np.array([teacher(place) for place in PLACES]), []
+    for slip, plot in zip(SLIPS, axes, strict=True):
+        chain = moves(slip)[np.arange(SIZE), actions]
+        truth = squareform(exact(chain, REWARDS, 1, C_T))
+        found = [learned_distances(chain, actions, seed) for seed in (1, 2, 3)]
+        figures = [
+            [stats.pearsonr(d, truth)[0], d.sum() / truth.sum(), abs(d - truth).max() / truth.max()]
+            for d in found
+        ]
+        rows.append([slip, *(", ".join(f"{x:.2f}" for x in row) for row in np.transpose(figures))])
+        plot.scatter(truth, found[0], 8, alpha=0.4)
+        plot.axline((0, 0), slope=1, color="grey", lw=1)
+        plot.set(title=f"slip {slip}, seed 1", xlabel="exact distance", ylabel="‖φ(s) − φ(t)‖")
+    figure.savefig(DOCS / "images" / "learned-distances.png", dpi=80)
+    header = ["slip", "correlation", "learned / exact, in the mean", "largest error / diameter"]
+    return table(header, rows)
+
+
+def compare_wae(slip: float, refine: bool, folder: Path) -> list[object]:
+    """The exact E d(s, φ(s)), in one chain that holds both the task and its model."""
+    import tensorflow as tf
+
+    from wae_mdp import api
+    from wae_mdp.disagreement import arrivals
+
+    flags = {
+        "max_episode_steps": 100,
+        "latent_size": 5,
+        "max_steps": 3000,
+        "reward_range": (0, 0.5),
+    }
+    flags |= {"refine": refine, "fit_episodes": 500, "episodes": 500, "overwrite": True}
+    flags |= {"labels": {"corner": f"obs[0] + obs[1] == {2 * SIDE - 2}"}}
+    run = api.distil(functools.partial(Grid, slip), folder, teacher=teacher, quiet=True, **flags)
+    model, encode = run.model(), tf.saved_model.load(str(folder / "model")).signatures["encode"]
+    states = encode(observation=tf.constant(PLACES, tf.float32))["state"].numpy()
+    index = np.array([model.states.tolist().index(state) for state in states])
+    chain = moves(slip)[np.arange(SIZE), model.policy[index].argmax(1)]
+    latent, earned = arrivals(model).T.toarray(), (model.policy * model.rewards).sum(1)
+    stationary = np.linalg.matrix_power((chain + np.eye(SIZE)) / 2, 2**14)[0]
+    both = sparse.block_diag([chain, latent]).toarray(), np.r_[REWARDS, earned]
+    distance = stationary @ exact(*both, 1, DISCOUNT)[np.arange(SIZE), SIZE + index]
+    l_r = stationary @ abs(REWARDS - earned[index])
+    l_p = stationary @ abs(chain @ np.eye(len(latent))[index] - latent[index]).sum(1) / 2
+    bound = (l_r + DISCOUNT * l_p) / (1 - DISCOUNT)
+    certified = run.certificate["quantities"]["abstraction_bound"]["estimate"]
+    figures = (
+        f"{figure:.3g}" for figure in (distance, (1 - DISCOUNT) * distance, bound, certified)
+    )
+    return [slip, "refined" if refine else "unrefined", len(latent), *figures]
+
+
+def main() -> None:
+    import_quietly("tensorflow", "gym", "tf_agents")
+    header = ["slip", "model", "states", "E d, c_R = 1", "E d, c_R = 1 − γ", "bound, exact losses"]
+    with tempfile.TemporaryDirectory() as folder:
+        rows = [compare_wae(slip, fine, Path(folder)) for slip in SLIPS for fine in (False, True)]
+    parts = {"learned": compare_dbc(), "bound": table([*header, "bound, certificate"], rows)}
+    print(*parts.values(), sep="\n")
+    fill("dbc.md", parts)
+
+
+if __name__ == "__main__":
+    main()
