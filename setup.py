@@ -28,6 +28,7 @@ EXTRAS["test"] = [
     "pytest>=8",
     "pytest-xdist>=3",
     "hypothesis>=6",
+    "psutil>=5",
     "ruff~=0.17.8",
     "mypy~=1.10.1",
 ]

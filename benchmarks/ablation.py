@@ -124,7 +124,7 @@ def run(settings: Settings) -> int:
         list(executor.map(train, itertools.repeat(settings), missing))
     results = {job: json.loads(kept(settings, job).read_text()) for job in jobs}
     draw(results, "ablation", "score", "", list(VARIANTS))
-    draw(results, "divergence", "code_norm", "mean ‖φ(s)‖", ["DBC", "normalised"])
+    draw(results, "code-norms", "code_norm", "mean ‖φ(s)‖", ["DBC", "normalised"])
     draw(results, "collapse", "code_spread", "mean ‖φ(s) − φ(t)‖", list(VARIANTS)[2:])
     fill("dbc.md", {"ablation": scores(results, settings.seeds)})
     return 0

@@ -1,6 +1,6 @@
 """Times the checker beside Storm's sound methods, on the same DRN files, on one thread.
 
-  python benchmarks/checker.py [--transitions=1000000,10000000] [--families=grid]
+  python -m benchmarks.checker [--transitions=1000000,10000000] [--families=grid]
 
 Each tool runs in a process of its own. The exit status is 1 if two answers contradict each other.
 """
@@ -19,12 +19,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-sys.path.insert(1, str(Path(__file__).parents[1]))
-os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", TF_NUM_INTRAOP_THREADS="1")
-
-from wae_support import command  # noqa: E402
-from wae_support.quiet import import_quietly  # noqa: E402
-from wae_support.settings import Checked, setting  # noqa: E402
+from wae_support import command
+from wae_support.quiet import import_quietly
+from wae_support.settings import Checked, setting
 
 NAMES = ("learned", "random", "grid", "acyclic")
 # Storm's default is optimistic value iteration on one component after the other.
@@ -85,8 +82,8 @@ def megabytes() -> float:
 
 def write_model(family: str, transitions: int, path: Path) -> tuple[str, int, int]:
     import numpy as np
-    from checker_models import FAMILIES
 
+    from benchmarks.checker_models import FAMILIES
     from verification.formats import drn_lines
 
     make, text = FAMILIES[family]
@@ -139,6 +136,7 @@ def storm(path: Path, text: str, cap: float, others: Any) -> tuple[Timing, dict[
 
 
 def run(settings: Settings) -> int:
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", TF_NUM_INTRAOP_THREADS="1")
     print("Seconds are CPU (wall). A ratio is Storm's CPU time over ours; > marks a stopped run.\n")
     print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
     ratios, wrong = dict[int, list[tuple[float, float, float]]](), False

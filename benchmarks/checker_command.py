@@ -1,6 +1,6 @@
 """Times what a user waits for: the command, further properties, and a long horizon.
 
-python benchmarks/checker_command.py [--run=RUN] [--answers=answers.json]
+python -m benchmarks.checker_command [--run=RUN] [--answers=answers.json]
 """
 
 import dataclasses
@@ -11,15 +11,13 @@ import sys
 import time
 from pathlib import Path
 
-sys.path.insert(1, str(Path(__file__).parents[1]))
+import numpy as np
 
-import numpy as np  # noqa: E402
-
-from verification.latent import LatentMdp, load_latent  # noqa: E402
-from verification.properties import parse  # noqa: E402
-from wae_support import command  # noqa: E402
-from wae_support.quiet import import_quietly  # noqa: E402
-from wae_support.settings import setting  # noqa: E402
+from verification.latent import LatentMdp, load_latent
+from verification.properties import parse
+from wae_support import command
+from wae_support.quiet import import_quietly
+from wae_support.settings import setting
 
 PROPERTIES = (
     'P=? [F<=100 "{}"]',

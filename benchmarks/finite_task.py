@@ -5,6 +5,7 @@ python -m benchmarks.finite_task
 
 import dataclasses
 import functools
+import itertools
 import tempfile
 from pathlib import Path
 
@@ -25,7 +26,8 @@ SIDE, SIZE, SLIPS = 6, 36, (0.0, 0.2)
 C_T, UPDATES, NOISE = 0.9, 6000, 4  # of DBC; the last is the number of distractors
 MOVES = np.array([(0, 1), (1, 0), (0, -1), (-1, 0)])
 PLACES = np.array(np.divmod(np.arange(SIZE), SIDE)).T
-REWARDS = np.eye(SIZE)[-1] / 2
+REWARDS = np.eye(SIZE)[-1] / 2  # of leaving a state
+ARRIVALS = {"sparse": REWARDS, "dense": PLACES.sum(1) / (4 * SIDE - 4)}  # DBC's, of reaching one
 
 
 def moves(slip: float) -> np.ndarray:
@@ -63,8 +65,10 @@ def exact(chain: np.ndarray, rewards: np.ndarray, c_r: float, c_t: float) -> np.
     return bisimulation_metric(process_of(model), c_r, c_t).matrix()
 
 
-def learned_distances(chain: np.ndarray, actions: np.ndarray, seed: int) -> np.ndarray:
-    """[pairs], from DBC's own losses on the teacher's transitions, with no critic or remedy."""
+def learned_distances(
+    chain: np.ndarray, actions: np.ndarray, paid: np.ndarray, seed: int
+) -> np.ndarray:
+    """[pairs], from DBC's own losses on the teacher's transitions, normalised, with no critic."""
     import tensorflow as tf
 
     from policies.spaces import ObservationLayout
@@ -84,7 +88,7 @@ def learned_distances(chain: np.ndarray, actions: np.ndarray, seed: int) -> np.n
     settings = dataclasses.replace(TeacherSettings(), n_step=1, bisimulation=plain)
     layout = ObservationLayout(gym.spaces.Box(-np.inf, np.inf, (2 + NOISE,)))
     parts = Representation(Features(layout, seen(np.arange(SIZE))), len(MOVES), settings, rng)
-    parts.widen(tf.constant(REWARDS, tf.float32))
+    parts.widen(tf.constant(paid, tf.float32))
 
     class Fit(Objective):
         variables = parts.trainable_variables
@@ -98,29 +102,49 @@ def learned_distances(chain: np.ndarray, actions: np.ndarray, seed: int) -> np.n
     states = rng.integers(SIZE, size=(UPDATES, 256))
     following = np.array([rng.choice(SIZE, 1000, p=row) for row in chain])
     following = following[states, rng.integers(1000, size=states.shape)]
-    taken, earned = np.eye(len(MOVES), dtype="f")[actions[states]], np.float32(REWARDS[states])
+    taken, earned = np.eye(len(MOVES), dtype="f")[actions[states]], np.float32(paid[following])
     Learner(Fit(), seed).update(Experience(seen(states), taken, earned, earned, seen(following)), 0)
     return pdist(parts.encoder(seen(np.arange(SIZE))))
 
 
+def teachers_chain(slip: float) -> tuple[np.ndarray, np.ndarray]:
+    actions = np.array([teacher(place) for place in PLACES])
+    return moves(slip)[np.arange(SIZE), actions], actions
+
+
 def compare_dbc() -> str:
-    figure, axes = plt.subplots(1, len(SLIPS), figsize=(9, 4), layout="constrained")
-    actions, rows = np.array([teacher(place) for place in PLACES]), []
-    for slip, plot in zip(SLIPS, axes, strict=True):
-        chain = moves(slip)[np.arange(SIZE), actions]
-        truth = squareform(exact(chain, REWARDS, 1, C_T))
-        found = [learned_distances(chain, actions, seed) for seed in (1, 2, 3)]
-        figures = [
-            [stats.pearsonr(d, truth)[0], d.sum() / truth.sum(), abs(d - truth).max() / truth.max()]
-            for d in found
-        ]
-        rows.append([slip, *(", ".join(f"{x:.2f}" for x in row) for row in np.transpose(figures))])
+    figure, axes = plt.subplots(1, 4, figsize=(13, 3.4), layout="constrained")
+    rows = []
+    for (kind, slip), plot in zip(itertools.product(ARRIVALS, SLIPS), axes, strict=True):
+        (chain, actions), paid = teachers_chain(slip), ARRIVALS[kind]
+        truth = squareform(exact(chain, chain @ paid, 1, C_T))
+        found = [learned_distances(chain, actions, paid, seed) for seed in (1, 2, 3)]
+        figures = [(stats.pearsonr(d, truth)[0], d.sum() / truth.sum()) for d in found]
+        cells = (", ".join(f"{x:.2f}" for x in column) for column in zip(*figures, strict=True))
+        rows.append([kind, slip, *cells])
         plot.scatter(truth, found[0], 8, alpha=0.4)
         plot.axline((0, 0), slope=1, color="grey", lw=1)
-        plot.set(title=f"slip {slip}, seed 1", xlabel="exact distance", ylabel="‖φ(s) − φ(t)‖")
+        plot.set(title=f"{kind}, slip {slip}", xlabel="exact distance", ylabel="‖φ(s) − φ(t)‖")
     figure.savefig(DOCS / "images" / "learned-distances.png", dpi=80)
-    header = ["slip", "correlation", "learned / exact, in the mean", "largest error / diameter"]
-    return table(header, rows)
+    return table(["rewards", "slip", "correlation", "learned / exact, in the mean"], rows)
+
+
+def draw_divergence(c_t: float = 0.99, sweeps: int = 1000) -> None:
+    """DBC's target, fitted exactly at each sweep, under a model whose codes are a little large."""
+    following, diameter = teachers_chain(0)[0].argmax(1), np.ptp(REWARDS) / (1 - c_t)
+    figure, plot = plt.subplots(figsize=(7, 3.8), layout="constrained")
+    for excess, limit in ((0, np.inf), (0.005, np.inf), (0.02, np.inf), (0.02, diameter)):
+        distances, largest = np.zeros((SIZE, SIZE)), []
+        for _ in range(sweeps):
+            predicted = np.minimum((1 + excess) * distances[np.ix_(following, following)], limit)
+            distances = np.minimum(abs(REWARDS[:, None] - REWARDS) + c_t * predicted, limit)
+            largest.append(distances.max())
+        plot.semilogy(
+            largest, label=f"{excess:.1%} too large" + ", normalised" * (limit == diameter)
+        )
+    plot.set(xlabel="sweep", ylabel="largest distance")
+    plot.legend(title="predicted codes")
+    figure.savefig(DOCS / "images" / "divergence.png", dpi=80)
 
 
 def compare_wae(slip: float, refine: bool, folder: Path) -> list[object]:
@@ -163,6 +187,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         rows = [compare_wae(slip, fine, Path(folder)) for slip in SLIPS for fine in (False, True)]
     parts = {"learned": compare_dbc(), "bound": table([*header, "bound, certificate"], rows)}
+    draw_divergence()
     print(*parts.values(), sep="\n")
     fill("dbc.md", parts)
 

@@ -53,8 +53,9 @@ def usual(process: Process, c_t: float) -> tuple[np.ndarray, int]:
     moves, size, actions = process.transitions, process.size, process.actions
     supports, chances = (np.split(part, moves.indptr[1:-1]) for part in (moves.indices, moves.data))
     rewards, distances = process.rewards.ravel(), np.zeros((size, size))
-    for sweeps in itertools.count(1):
-        before, distances = distances, np.zeros((size, size))
+    sweeps = 0
+    while True:
+        before, distances, sweeps = distances, np.zeros((size, size)), sweeps + 1
         for (s, t), a in itertools.product(itertools.combinations(range(size), 2), range(actions)):
             i, j = s * actions + a, t * actions + a
             moved = ot.emd2(chances[i], chances[j], before[np.ix_(supports[i], supports[j])])

@@ -86,6 +86,10 @@ def measure(command: list[str], log: Path) -> dict[str, float]:
     }
 
 
+def megabytes(folder: Path) -> float:
+    return sum(file.stat().st_size for file in folder.rglob("*")) / 1e6
+
+
 def run(job: Job, work: Path, referee: Path | None) -> dict:
     """Makes the run and keeps its figures in WORK/NAME.json."""
     folder, log = work / job.name, work / f"{job.name}.log"

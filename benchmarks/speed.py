@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.pages import ROOT, fill, table
-from benchmarks.result_runs import TASKS, measure
+from benchmarks.result_runs import TASKS, measure, megabytes
 from verification.claims import format_interval
 from wae_support.quiet import import_quietly
 
@@ -53,11 +53,10 @@ def certifying(run: Path, log: Path) -> str:
     command = [sys.executable, "-m", "wae_mdp.certify", f"--save_dir={run}"]
     measured = measure([*command, "--deployed=latent", "--width=0.0001"], log)
     real = json.loads((run / "certificate.json").read_text())["claims"][0]["real"]
-    megabytes = sum(file.stat().st_size for file in run.rglob("*")) / 1e6
     return (
         f"`wae_mdp.certify --deployed=latent --width=0.0001` on the CartPole run takes "
         f"{measured['seconds']:.0f} s.\nWith {real['episodes']:,} episodes the failure "
-        f"probability is in {format_interval(real)},\nand the run holds {megabytes:.0f} MB.\n"
+        f"probability is in {format_interval(real)},\nand the run holds {megabytes(run):.0f} MB.\n"
     )
 
 

@@ -103,3 +103,5 @@ LADDER = [
     "--refit_steps=1500",
     "--layers=48",
 ]
+SWEPT = [*QUICK, *AGAIN, "--env_name=Ladder-v0", "--max_steps=200", "--round_steps=50"]
+SWEPT += ["--fit_episodes=200", "--refit_steps=0", "--refine=false", "--episodes=100"]

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from verification.mdp import rows_of, segment_ids
+from verification.mdp import Choices, rows_of
 from verification.schedulers import best_rows
 
 _Method = TypeVar("_Method", bound=Callable)
@@ -30,20 +30,12 @@ def _remembered(method: _Method) -> _Method:
 
 
 @dataclasses.dataclass(frozen=True)
-class Graph:
+class Graph(Choices):
     """Sets of states are bool [N], and sets of rows, such as `allowed`, are bool [C]."""
 
     starts: np.ndarray  # [N + 1]
     matrix: sparse.csr_array  # [C, N]
     _last: dict[Callable, tuple] = dataclasses.field(default_factory=dict, init=False)
-
-    @property
-    def size(self) -> int:
-        return len(self.starts) - 1
-
-    @functools.cached_property
-    def owners(self) -> np.ndarray:
-        return segment_ids(self.starts)
 
     @functools.cached_property
     def _entering(self) -> sparse.csc_array:

@@ -16,13 +16,24 @@ MAX_REWARD = 1e100
 DEFAULT_REWARDS = "default"  # the name of a reward model that was given none
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Mdp:
-    """S states and C choices. State s has the choices from starts[s] to starts[s + 1] - 1.
+class Choices:
+    """S states and C choices. State s has the choices from starts[s] to starts[s + 1] - 1."""
 
-    The model meant is the one in which each row is divided by its sum. Never change an array
-    in place.
-    """
+    starts: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return len(self.starts) - 1
+
+    @functools.cached_property
+    def owners(self) -> np.ndarray:
+        """int32 [C], the state of each choice."""
+        return segment_ids(self.starts)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Mdp(Choices):
+    """The model meant has each row divided by its sum. Never change an array in place."""
 
     starts: np.ndarray  # int [S + 1]
     transitions: sparse.csr_array  # float64 [C, S]; a successor may occur twice in a row
@@ -52,17 +63,8 @@ class Mdp:
             object.__setattr__(self, field.name, value)
 
     @property
-    def size(self) -> int:
-        return len(self.starts) - 1
-
-    @property
     def is_chain(self) -> bool:
         return bool(self.starts[-1] == self.size)
-
-    @functools.cached_property
-    def owners(self) -> np.ndarray:
-        """int32 [C], the state of each choice."""
-        return segment_ids(self.starts)
 
 
 def segment_ids(starts: np.ndarray) -> np.ndarray:

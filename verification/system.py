@@ -9,7 +9,7 @@ from scipy import sparse
 
 from verification.engine import backup_bound
 from verification.graphs import Graph, spans
-from verification.mdp import offsets, rows_of, segment_ids
+from verification.mdp import Choices, offsets, rows_of, segment_ids
 from verification.plan import Plan
 from verification.schedulers import best_rows
 from verification.seidel import SMALL_COMPONENT
@@ -19,7 +19,7 @@ _CYCLE_ROUNDS, _CYCLE_SWEEPS = 40, 50
 
 
 @dataclasses.dataclass(frozen=True)
-class System:
+class System(Choices):
     """v = max(gain + discount * matrix v) for n states. Two more columns have the values `exits`.
 
     The maximum is over schedulers that leave the n states with probability 1. Unless `may_loop`,
@@ -34,14 +34,6 @@ class System:
     groups: np.ndarray  # where each strongly connected component starts; successors come first
     depth: int  # the longest of the shortest paths to the goal, or DEEP if that is less
     may_loop: bool
-
-    @property
-    def size(self) -> int:
-        return len(self.starts) - 1
-
-    @functools.cached_property
-    def owners(self) -> np.ndarray:
-        return segment_ids(self.starts)
 
     @functools.cached_property
     def graph(self) -> Graph:

@@ -44,8 +44,8 @@ def connected(address: str, workers: int | None) -> Iterator[Any]:
                 raise InputError(f"cannot use Ray at {address}: {describe(error)}") from error
         yield ray
     finally:
-        if ray := sys.modules.get("ray"):
-            ray.shutdown()
+        if "ray" in sys.modules:
+            sys.modules["ray"].shutdown()
 
 
 def cores(ray: Any) -> int:

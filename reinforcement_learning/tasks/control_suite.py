@@ -1,6 +1,10 @@
 """The DeepMind Control Suite as a gym environment, from states or from pixels."""
 
 import collections
+import os
+import sys
+import warnings
+from pathlib import Path
 from typing import Any
 
 import gym
@@ -34,7 +38,13 @@ class ControlSuite(gym.Env):
             raise ValueError('videos show only with "pixels": true')
         if not (8 <= size <= MAX_SIZE and 1 <= action_repeat <= MAX_REPEAT):
             raise ValueError(f"size is from 8 to {MAX_SIZE}, and action_repeat 1 to {MAX_REPEAT}")
-        suite = import_extra("dm_control.suite", "dmc")
+        # A thread for rendering is slower, and raises at exit.
+        os.environ.setdefault("DISABLE_RENDER_THREAD_OFFLOADING", "1")
+        if pixels and sys.platform == "linux":  # dm_control's own choice needs a display
+            os.environ.setdefault(
+                "MUJOCO_GL", "egl" if Path("/dev/nvidiactl").exists() else "osmesa"
+            )
+        suite = _suite()
         if (domain, task) not in suite.ALL_TASKS:
             raise unknown("task", f"{domain} {task}", map(" ".join, suite.ALL_TASKS))
         # The pool enforces the time limit.
@@ -90,3 +100,11 @@ class ControlSuite(gym.Env):
         behind = (number < 0) | ((kind == kinds.mjtObj.mjOBJ_GEOM.value) & np.isin(number, planes))
         self._place = (self._place + 1) % len(self._clip)
         return np.where(behind[..., None], self._clip[self._place], frame)
+
+
+def _suite() -> Any:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of a missing display
+            return import_extra("dm_control.suite", "dmc")
+    except AttributeError as error:  # how PyOpenGL fails without its library
+        raise ValueError("rendering needs OpenGL: install libosmesa6, or set MUJOCO_GL") from error

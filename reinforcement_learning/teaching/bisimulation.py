@@ -9,7 +9,6 @@
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
@@ -35,7 +34,7 @@ class Encoder(tf.Module):
         super().__init__()
         self._bounded, size = settings.normalise, settings.code_size
         self.radius = tf.Variable(MIN_RADIUS, trainable=False)
-        self.network: Callable[[tf.Tensor], tf.Tensor] = (
+        self.network: tf.Module = (
             Convolutions(features.image_shape, size, rng)
             if features.image_shape
             else mlp(features.size, settings.encoder_layers, size, "leaky_relu", rng)

@@ -24,7 +24,9 @@ class Learner:
         self.teacher = Actor(features, copy.deepcopy(agent.body), agent.best, actions)
         self.explorer = Actor(features, agent.body, agent.explore, actions)
         self._count = tf.Variable(0.0)
-        self._compiled = tf.function(self._updates, jit_compile=True, autograph=False)
+        # Inside a loop, XLA's convolutions on a CPU are tens of times slower than TensorFlow's own.
+        xla = not features.image_shape
+        self._compiled = tf.function(self._updates, jit_compile=xla, autograph=False)
 
     def update(self, batches: Experience) -> dict[str, float]:
         """One update for each row of `batches` (updates, batch, ...); the mean of each loss."""

@@ -43,33 +43,34 @@ def test_each_remedy_is_on_by_default_and_has_a_switch(off):
 
 
 def test_learned_distances_are_the_exact_metric_whatever_the_noise():
-    """0 -> 1 -> 2 -> 3 -> 3, and arriving in 3 pays 1. So d(0, 1) = c_T and d(1, 2) = 1."""
+    """0 -> 1 -> 2 -> 0, and the last step pays 1.
+
+    So d(0, 1) = d(1, 2)/2, d(1, 2) = 1 + d(2, 0)/2 and d(2, 0) = 1 + d(0, 1)/2.
+    """
     flags = ["--transition_weight=0.5", "--nointrinsic_reward", "--noinverse_dynamics"]
-    parts, rng = representation(6, *flags), np.random.default_rng(0)
+    parts, rng = representation(5, *flags), np.random.default_rng(0)
     parts.widen(tf.constant([0.0, 1.0]))
 
     class Fit(Objective):
         variables = parts.trainable_variables
 
         def rate(self, step):
-            return 3e-3 * cosine(step / 2000)
+            return 3e-3 * cosine(step / 10000)
 
         def terms(self, batch, *_):
             return {"loss": Term(parts(batch)[1])}
 
     def seen(states):
         return np.concatenate(
-            [np.eye(4)[states], rng.normal(size=(*states.shape, 2))], -1, dtype="f"
+            [np.eye(3)[states], rng.normal(size=(*states.shape, 2))], -1, dtype="f"
         )
 
-    states = rng.integers(4, size=(2000, 64))
-    paid = np.float32(states >= 2)
-    batches = Experience(
-        seen(states), 0 * paid[..., None], paid, paid, seen(np.minimum(states + 1, 3))
-    )
+    states = rng.integers(3, size=(10000, 64))
+    paid = np.float32(states == 2)
+    batches = Experience(seen(states), 0 * paid[..., None], paid, paid, seen((states + 1) % 3))
     Learner(Fit(), 0).update(batches, 0)
-    codes = parts.encoder(seen(np.arange(4)))
-    assert distances.distance(codes).numpy() == pytest.approx([1.5, 0.5, 1, 0], abs=0.06)
+    codes = parts.encoder(seen(np.arange(3)))
+    assert distances.distance(codes).numpy() == pytest.approx([10 / 7, 6 / 7, 12 / 7], abs=0.06)
 
 
 def test_a_dbc_teacher_is_an_ordinary_one(tmp_path):

@@ -1,3 +1,4 @@
+import ctypes.util
 import json
 
 import av
@@ -88,12 +89,13 @@ def test_the_control_suite_replays_from_states():
     assert (first.steps.observation[0] != first.steps.observation[5]).any()
 
 
+@pytest.mark.skipif(not ctypes.util.find_library("OSMesa"), reason="needs libosmesa6")
 def test_dbc_renders_trains_and_reloads_from_pixels_with_a_video_behind(python, tmp_path):
     kwargs = {"task": "swingup", "pixels": True, "size": 24}
     kwargs["videos"] = str(write_video(tmp_path / "clip.mp4", GREEN))
     flags = ["--env_name=DeepMindControl-v0", f"--env_kwargs={json.dumps(kwargs)}"]
     flags += ["--algorithm=dbc", "--max_steps=600", "--max_episode_steps=10", "--batch_size=32"]
-    flags += ["--updates_per_step=2", "--validation_episodes=2", "--test_episodes=4"]
+    flags += ["--updates_per_step=1", "--validation_episodes=2", "--test_episodes=4"]
     done = python("-m", "reinforcement_learning.train_teacher", *flags, f"--save_dir={tmp_path}/t")
     assert done.returncode == 0, done.stderr
     curves = json.loads((tmp_path / "t/curves.json").read_text())

@@ -47,8 +47,8 @@ def couplings(moves: sparse.csr_array, distances: np.ndarray) -> sparse.csr_arra
         data.append(plans.take(used))
         columns.append(pairs.take(used))
         counts.append(np.bincount(owners[high + used // len(own)] - state - 1))
-    joined = map(np.concatenate, (data, columns))
-    return rows_of(*joined, offsets(np.concatenate(counts)), len(distances))
+    starts = offsets(np.concatenate(counts))
+    return rows_of(np.concatenate(data), np.concatenate(columns), starts, len(distances))
 
 
 def _network_simplex() -> Callable[..., tuple]:

@@ -42,7 +42,8 @@ class Dimension:
 def read_space(name: str, fixed: Collection[str]) -> list[Dimension]:
     """Without the flags that are `fixed`."""
     path = PAPER if name == "paper" else Path(name)
-    found, seen = [], set()
+    found: list[Dimension] = []
+    seen: set[str] = set()
     for line in command.read_flagfile(path):
         try:
             dimension = _dimension(line)
