@@ -17,7 +17,6 @@ from scipy.spatial.distance import pdist, squareform
 
 from benchmarks.pages import DOCS, fill, table
 from verification.mdp import Mdp
-from verification.quantities import DISCOUNT
 from verification.similarity.metric import bisimulation_metric
 from verification.similarity.process import process_of
 from wae_support.quiet import import_quietly
@@ -131,7 +130,7 @@ def compare_dbc() -> str:
 
 def draw_divergence(c_t: float = 0.99, sweeps: int = 1000) -> None:
     """DBC's target, fitted exactly at each sweep, under a model whose codes are a little large."""
-    following, diameter = teachers_chain(0)[0].argmax(1), np.ptp(REWARDS) / (1 - c_t)
+    following, diameter = teachers_chain(0)[0].argmax(1), float(np.ptp(REWARDS)) / (1 - c_t)
     figure, plot = plt.subplots(figsize=(7, 3.8), layout="constrained")
     for excess, limit in ((0, np.inf), (0.005, np.inf), (0.02, np.inf), (0.02, diameter)):
         distances, largest = np.zeros((SIZE, SIZE)), []
@@ -151,6 +150,7 @@ def compare_wae(slip: float, refine: bool, folder: Path) -> list[object]:
     """The exact E d(s, φ(s)), in one chain that holds both the task and its model."""
     import tensorflow as tf
 
+    from verification.quantities import DISCOUNT
     from wae_mdp import api
     from wae_mdp.disagreement import arrivals
 

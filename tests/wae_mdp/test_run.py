@@ -139,6 +139,18 @@ def test_certify_narrows_a_moved_run_whatever_the_workers_and_however_often(ladd
     assert inside(FALLS, first["real"]) and first["real"]["upper"] - first["real"]["lower"] < 0.06
 
 
+def test_late_episodes_keep_their_labels_and_the_sums_that_are_claimed(ladder_copy, monkeypatch):
+    monkeypatch.setattr("wae_mdp.certificate.WHOLE_EPISODES", 1)
+    planned = api.load(ladder_copy).certificate["terms"]["planned_episodes"]
+    flags = ["--max_episodes=4000", "--workers=1", "--property=R=? [C<=2]"]
+    assert certify.main([f"--save_dir={ladder_copy}", *AGAIN, *flags]) == 1
+    truths = {FELL: FALLS, "R=? [C<=2]": 1.96, "R=? [C<=3]": 1.96 + 0.96**2}
+    entries = api.check(run := api.load(ladder_copy), list(truths))
+    assert [entry["real"]["episodes"] for entry in entries] == [4000, 4000, planned]
+    assert all(inside(truths[entry["property"]], entry["real"]) for entry in entries)
+    assert inside(STEPS, run.certificate["quantities"]["return"])
+
+
 def test_certify_stops_at_a_verdict_and_at_a_width(ladder_copy):
     again = {"teacher": "tests.toy_tasks:climb", "import_module": "tests.toy_tasks", "quiet": True}
     close = 'P<=0.205 [F "fell"]'
