@@ -90,7 +90,10 @@ def play(
     steps = _drive(pool, pool.reset(), policy, on_episodes, max_episodes=len(seeds))
     by_value = np.argsort(seeds)
     episode = by_value[np.searchsorted(seeds, steps.seed, sorter=by_value)]
-    return Episodes(seeds, np.bincount(episode), steps.take(np.argsort(episode, kind="stable")))
+    order = np.argsort(episode, kind="stable")
+    for column in steps:  # one at a time, since observations can be large
+        column[:] = column[order]
+    return Episodes(seeds, np.bincount(episode), steps)
 
 
 def perturbed(pool: EnvPool, policy: Policy, seeds: np.ndarray, epsilon: float) -> Transitions:

@@ -122,10 +122,10 @@ class Walks:
         labels, sources = policy.model.labels, episodes.sources
         observations, rewards, signals = episodes.visits()
         codes = in_chunks(policy.encode, observations)
-        events = labels.of_events(observations, rewards, signals).numpy()
+        events = in_chunks(labels.of_events, observations, rewards, signals)
         outcomes = 2 * pack(events).numpy()
         outcomes[sources + 1] += episodes.steps.terminated
-        held = np.column_stack([labels.of_states(observations), events])
+        held = np.column_stack([in_chunks(labels.of_states, observations), events])
         if latent_actions is None:
             latent_actions = in_chunks(policy.choose, codes[sources], episodes.draws)
         return Walks(episodes, observations, codes, held, outcomes, sources, latent_actions)

@@ -142,6 +142,7 @@ class Trainer:
             if progress.done or self._checkpoint.is_due:
                 self._save()
             on_round(point)
+        self._replay = ReplayBuffer(self._replay.capacity)  # fitting needs the room
         for variable, value in zip(self._model.variables, self._best, strict=True):
             variable.assign(value)
 
