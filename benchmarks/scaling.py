@@ -111,7 +111,7 @@ def on_files(work: Path) -> Iterator[Row]:
     for name, sizes, *flags in (
         ("check", (10**6, 10**7), asked),
         ("export", (10**6, 10**7), asked, f"{output}.tra", "--overwrite"),
-        ("aggregate", (10**6, 10**7), f"{output}.drn", "--overwrite"),
+        ("aggregate", (40_000, 400_000), f"{output}.drn", "--overwrite"),
         ("bisimulation", (1000, 10_000), "--on=labels", f"{output}.npy", "--overwrite"),
     ):
 

@@ -10,9 +10,9 @@ from wae_support.errors import InputError
 
 MAX_DRAWN_STATES = 500
 MAX_DRAWN_TRANSITIONS = 5000
-_BLOCK = 10_000  # states
+_BLOCK = 1000  # states
 
-_Choice = tuple[list[float], list[tuple[int, float]]]  # its rewards, and its edges
+_Choice = tuple[list[float], list[str]]  # its rewards, and its edges as text
 
 
 def drn_lines(mdp: Mdp) -> Iterator[str]:
@@ -20,11 +20,11 @@ def drn_lines(mdp: Mdp) -> Iterator[str]:
     yield f"@reward_models\n{' '.join(mdp.rewards)}\n"
     yield f"@nr_states\n{mdp.size}\n@nr_choices\n{mdp.starts[-1]}\n@model\n"
     nothing = f" {[0] * len(mdp.rewards)}" if mdp.rewards else ""
-    for state, names, choices in _states(mdp):
+    for state, names, choices in _states(mdp, "\t\t{} : {}\n"):
         yield f"state {state}{nothing}{''.join(f' {name}' for name in names)}\n"
         for index, (rewards, edges) in enumerate(choices):
             yield f"\taction {index} {rewards}\n" if rewards else f"\taction {index}\n"
-            yield "".join([f"\t\t{target} : {chance}\n" for target, chance in edges])
+            yield "".join(edges)
 
 
 def prism_files(mdp: Mdp) -> dict[str, Iterator[str]]:
@@ -47,7 +47,7 @@ def dot_lines(mdp: Mdp, numbers: np.ndarray) -> Iterator[str]:
             f"transitions; this model has {mdp.size:,} and {mdp.transitions.nnz:,}"
         )
     yield "digraph model {\n  rankdir=LR;\n  node [shape=box, style=rounded];\n"
-    for state, names, choices in _states(mdp):
+    for state, names, choices in _states(mdp, ' -> s{} [label="{:.4g}"];\n'):
         shown = "\\n".join(name.replace("\\", "\\\\").replace('"', '\\"') for name in names)
         yield f'  s{state} [label="{numbers[state]}\\n{shown}"];\n'
         for index, (rewards, edges) in enumerate(choices):
@@ -56,7 +56,7 @@ def dot_lines(mdp: Mdp, numbers: np.ndarray) -> Iterator[str]:
                 source = f"s{state}_{index}"
                 yield f"  {source} [shape=point];\n"
                 yield f'  s{state} -> {source} [label="{index}{earned}", arrowhead=none];\n'
-            yield from (f'  {source} -> s{to} [label="{chance:.4g}"];\n' for to, chance in edges)
+            yield from (f"  {source}{edge}" for edge in edges)
     yield "}\n"
 
 
@@ -70,13 +70,12 @@ def _prism_edges(mdp: Mdp, reward: int | None) -> Iterator[str]:
         count = np.diff(merged.indptr)[mdp.rewards[name] != 0].sum()
         yield f'# Reward structure "{name}"\n# Transition rewards\n'
     yield f"{mdp.size} {count}\n" if mdp.is_chain else f"{mdp.size} {mdp.starts[-1]} {count}\n"
-    for state, _, choices in _states(mdp):
+    for state, _, choices in _states(mdp, " {} {}" if reward is None else " {} "):
         for index, (rewards, edges) in enumerate(choices):
             source = state if mdp.is_chain else f"{state} {index}"
-            if reward is None:
-                yield from (f"{source} {target} {chance}\n" for target, chance in edges)
-            elif rewards[reward]:
-                yield from (f"{source} {target} {rewards[reward]}\n" for target, _ in edges)
+            if reward is None or rewards[reward]:
+                end = "\n" if reward is None else f"{rewards[reward]}\n"
+                yield f"{source}{f'{end}{source}'.join(edges)}{end}"
 
 
 def _prism_states(mdp: Mdp) -> Iterator[str]:
@@ -85,22 +84,28 @@ def _prism_states(mdp: Mdp) -> Iterator[str]:
 
 
 def _prism_labels(mdp: Mdp) -> Iterator[str]:
-    names = dict.fromkeys(["init", "deadlock", *mdp.labels])
-    numbers = {name: number for number, name in enumerate(names)}
-    yield " ".join(f'{number}="{name}"' for name, number in numbers.items()) + "\n"
-    for state, held, _ in _states(mdp):
-        if held:
-            yield f"{state}: {' '.join(map(str, sorted(map(numbers.__getitem__, held))))}\n"
+    labels = dict.fromkeys(["init", "deadlock"], np.zeros(mdp.size, bool)) | _labels(mdp)
+    yield " ".join(f'{number}="{name}"' for number, name in enumerate(labels)) + "\n"
+    held, numbers = np.column_stack(list(labels.values())), list(map(str, range(len(labels))))
+    for state in np.flatnonzero(held.any(1)).tolist():
+        yield f"{state}: {' '.join(itertools.compress(numbers, held[state].tolist()))}\n"
 
 
-def _states(mdp: Mdp) -> Iterator[tuple[int, list[str], list[_Choice]]]:
-    """Each state with its labels and choices. Successors come in order, each once."""
-    labels = dict(mdp.labels) | {"init": mdp.initial > 0}
+def _labels(mdp: Mdp) -> dict[str, np.ndarray]:
+    return dict(mdp.labels) | {"init": mdp.initial > 0}
+
+
+def _states(mdp: Mdp, edge: str) -> Iterator[tuple[int, list[str], list[_Choice]]]:
+    """Each state with its labels and choices. Successors come in order, each once.
+
+    `edge` formats a successor and its probability.
+    """
+    labels = _labels(mdp)
     for begin in range(0, mdp.size, _BLOCK):
         starts = mdp.starts[begin : begin + _BLOCK + 1]
         matrix = mdp.transitions[starts[0] : starts[-1]].copy()
         matrix.sum_duplicates()
-        edges = list(zip(matrix.indices.tolist(), matrix.data.tolist(), strict=True))
+        edges = list(map(edge.format, matrix.indices.tolist(), matrix.data.tolist()))
         rewards = np.array([earned[starts[0] : starts[-1]] for earned in mdp.rewards.values()])
         choices = list(
             zip(
