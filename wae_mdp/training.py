@@ -57,7 +57,6 @@ class Progress:
     best_length: float = 0
     done: bool = False
     seconds: float = 0
-    update_seconds: float = 0
     seconds_a_step: float = 0  # of the environment
     teacher_returns: list[float] = dataclasses.field(default_factory=list)  # of each episode
     seeding_faults: list[str] = dataclasses.field(default_factory=list)
@@ -187,7 +186,7 @@ class Trainer:
 
     def _update(self) -> dict[str, float]:
         """The steps of one round, which ends at the end of a cycle at the latest."""
-        progress, settings, began = self.progress, self._settings, time.monotonic()
+        progress, settings = self.progress, self._settings
         next_cycle = (progress.step // settings.cycle_steps + 1) * settings.cycle_steps
         end = min(progress.step + settings.round_steps, next_cycle, settings.max_steps)
         period = self._objective.steps_per_update
@@ -203,7 +202,6 @@ class Trainer:
             for first in range(progress.step, end, steps)
         ]
         progress.step = end
-        progress.update_seconds += time.monotonic() - began
         return {name: float(np.mean([call[name] for call in calls])) for name in calls[0]}
 
     def _evaluate(self, full: bool) -> dict:
