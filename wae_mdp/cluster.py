@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import socket
 import sys
 import sysconfig
 import warnings
@@ -15,6 +16,7 @@ from wae_support.errors import InputError, describe
 from wae_support.importing import import_extra
 
 LOCAL = "local"
+CONNECT_SECONDS = 10
 MAX_LOSSES = 10  # of one piece of work, before it counts as failed
 # With usage reports off, Ray's head still asks the clouds' metadata servers where it runs, and
 # reports that reports are off. Under a proxy without a host, those requests fail before they open
@@ -28,6 +30,8 @@ PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": 
 def connected(address: str, workers: int | None) -> Iterator[Any]:
     """Yields the `ray` module. Call it once the user's modules have been imported."""
     local = address == LOCAL
+    if address not in (LOCAL, "auto"):
+        _require_listening(address)
     variables = dict(ONE_THREAD)
     options: dict[str, Any] = {"runtime_env": {"env_vars": variables, "py_modules": _own_code()}}
     if local:
@@ -46,6 +50,17 @@ def connected(address: str, workers: int | None) -> Iterator[Any]:
     finally:
         if "ray" in sys.modules:
             sys.modules["ray"].shutdown()
+
+
+def _require_listening(address: str) -> None:
+    """Ray itself would try for many minutes."""
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 2**16) or "/" in host:
+        raise InputError(f"--ray_address takes HOST:PORT, auto or local, not {address!r}")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"no Ray head answers at {address}: {describe(error)}") from error
 
 
 def cores(ray: Any) -> int:

@@ -20,6 +20,7 @@ from policies.loading import shipped_teacher
 from tests import toy_tasks
 from tests.toy_tasks import AGAIN, SWEPT
 from wae_mdp import api, certify, cluster
+from wae_support.errors import InputError
 
 ROOT = Path(__file__).parents[2]
 PRIVATE = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"} | cluster.PRIVATE
@@ -162,3 +163,14 @@ def test_a_teacher_file_reaches_the_workers_of_a_sweep_and_of_certify(ray, tmp_p
     certificate = json.loads((tmp_path / "out/best/certificate.json").read_text())
     assert certificate["episodes"]["teacher"] == 80
     assert certificate["quantities"]["teacher_return"]["estimate"] == 200
+
+
+@pytest.mark.parametrize(
+    ("address", "message"), [("127.0.0.1:{}", "no Ray head answers"), ("{}", "takes HOST:PORT")]
+)
+def test_a_wrong_address_is_refused_at_once(address, message):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = address.format(deaf.getsockname()[1])
+        with pytest.raises(InputError, match=message), cluster.connected(address, None):
+            pass
