@@ -79,7 +79,7 @@ def draw(path: Path, standings: dict[str, list[Standing]]) -> None:
     rows = figure.subplots(len(standings), 2, squeeze=False)
     for (task, runs), (trade, history) in zip(standings.items(), rows, strict=True):
         trade.set_title(task, parse_math=False)
-        trade.set(xlabel="states", ylabel="return", xscale="log")
+        trade.set(xlabel="states", ylabel="return")
         history.set(xlabel="setting", ylabel="score", title=f"{len(runs)} runs; ★ is the winner")
         history.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
         if not (done := [run for run in runs if run.finished]):
@@ -87,6 +87,7 @@ def draw(path: Path, standings: dict[str, list[Standing]]) -> None:
         states, returns, gaps, scores = (
             [run.outcome[key] for run in done] for key in ("states", "return", "value_gap", "score")
         )
+        trade.set_xscale("log" if max(states) > 10 * min(states) else "linear")
         numbers = [run.trial.number for run in done]
         figure.colorbar(trade.scatter(states, returns, c=gaps), label="value gap")
         history.scatter(numbers, scores)
