@@ -2,10 +2,8 @@
 
 import dataclasses
 import json
-import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 from benchmarks.pages import ROOT
@@ -17,6 +15,18 @@ FEWER_EPISODES = ["--episodes=300"]
 # Trains to the end and checks the network, as the paper does.
 AS_IN_THE_PAPER = ["--transitions=network", "--refine=false", "--refit_steps=0", "--exploration=0"]
 AS_IN_THE_PAPER += ["--early_stop=false", "--fit_episodes=50", "--max_transitions=300000"]
+
+_LAUNCHER = """
+import json, resource, subprocess, sys, time
+began, status = time.monotonic(), subprocess.call(sys.argv[1:], stdout=sys.stderr)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(json.dumps({
+    "status": status,
+    "seconds": time.monotonic() - began,
+    "cpu_seconds": usage.ru_utime + usage.ru_stime,
+    "gigabytes": usage.ru_maxrss * 1024 / 1e9,
+}))
+"""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,16 +84,11 @@ def all_jobs() -> list[Job]:
 
 
 def measure(command: list[str], log: Path) -> dict[str, float]:
-    began = time.monotonic()
+    """Through a small process, since a child's peak memory starts from its parent's."""
     with log.open("w") as output:
-        process = subprocess.Popen(command, cwd=ROOT, stdout=output, stderr=subprocess.STDOUT)
-        _, status, usage = os.wait4(process.pid, 0)
-    return {
-        "status": os.waitstatus_to_exitcode(status),
-        "seconds": time.monotonic() - began,
-        "cpu_seconds": usage.ru_utime + usage.ru_stime,
-        "gigabytes": usage.ru_maxrss * 1024 / 1e9,
-    }
+        line = [sys.executable, "-S", "-c", _LAUNCHER, *command]
+        done = subprocess.run(line, cwd=ROOT, stdout=subprocess.PIPE, stderr=output, check=True)
+    return json.loads(done.stdout)
 
 
 def megabytes(folder: Path) -> float:
