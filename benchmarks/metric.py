@@ -70,7 +70,7 @@ def side_by_side(name: str, c_t: float) -> list[object]:
     ours, middle = bisimulation_metric(process, 1 - c_t, c_t, ERROR), time.perf_counter()
     (theirs, sweeps), end = usual(process, c_t), time.perf_counter()
     assert abs(ours.matrix() - theirs).max() <= 2 * ERROR
-    title = "{}: {} states, {} actions, {} successors".format(name, *SHAPES[name])
+    title = "{}: states {}, actions {}, successors {}".format(name, *SHAPES[name])
     times = f"{middle - began:.3f} ({ours.rounds})", f"{end - middle:.2f} ({sweeps})"
     return [title, c_t, *times, f"{(end - middle) / (middle - began):.0f}"]
 

@@ -40,8 +40,11 @@ class Seidel:
 
 
 def _padded(array: np.ndarray, size: int, kind: type) -> tf.Tensor:
-    """TensorFlow shares memory that is aligned, so the padding is never touched."""
-    memory = np.zeros(size * np.dtype(kind).itemsize + _ALIGNMENT, np.uint8)
+    """TensorFlow shares memory that is aligned, so the padding is never touched.
+
+    Unlike `np.zeros`, `np.empty` asks for huge pages, which is faster.
+    """
+    memory = np.empty(size * np.dtype(kind).itemsize + _ALIGNMENT, np.uint8)
     padded: np.ndarray = memory[-memory.ctypes.data % _ALIGNMENT :][
         : len(memory) - _ALIGNMENT
     ].view(kind)
