@@ -26,7 +26,8 @@ def test_the_tutorial_runs_as_it_stands(tmp_path):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "VIOLATED" in done.stdout and "python -m wae_mdp.replay" in done.stdout
-    assert not re.search("tensorflow|cuda|warn|unmaintained", done.stderr, re.I)
+    ours = r'(?m)^warning: Pmax=\? \[F "crash"\]: .*unknown actions.*$'  # the tutorial explains it
+    assert not re.search("tensorflow|cuda|warn|unmaintained", re.sub(ours, "", done.stderr), re.I)
     claim = json.loads((tmp_path / "runs/verdict.json").read_text())[0]
     assert (claim["verdict"], claim["teacher"]["episodes"]) == ("holds", 1100)
 
