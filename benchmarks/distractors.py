@@ -3,7 +3,6 @@
 python -m benchmarks.distractors
 """
 
-import json
 import sys
 import tempfile
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 from benchmarks.pages import fill, table
 from benchmarks.result_runs import measure
 from verification.claims import format_interval
+from verification.evidence import read_certificate
 
 SEEDS = (1, 2, 3)
 SPARSE = "Distracted2/MountainCarContinuous-v0"
@@ -19,7 +19,7 @@ SPARSE = "Distracted2/MountainCarContinuous-v0"
 def distil(scratch: Path, task: str, *flags: str) -> dict:
     line = [sys.executable, "train.py", f"--env_name={task}", f"--save_dir={scratch}/run", *flags]
     assert measure([*line, "--overwrite"], scratch / "log")["status"] == 0
-    return json.loads((scratch / "run/certificate.json").read_text())
+    return read_certificate(scratch / "run")
 
 
 def row(scratch: Path, task: str) -> list[str]:

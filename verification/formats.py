@@ -75,7 +75,8 @@ def _prism_edges(mdp: Mdp, reward: int | None) -> Iterator[str]:
             source = state if mdp.is_chain else f"{state} {index}"
             if reward is None or rewards[reward]:
                 end = "\n" if reward is None else f"{rewards[reward]}\n"
-                yield f"{source}{f'{end}{source}'.join(edges)}{end}"
+                between = f"{end}{source}"  # ends one line, and begins the next
+                yield f"{source}{between.join(edges)}{end}"
 
 
 def _prism_states(mdp: Mdp) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import csv
-import json
 import os
 import shutil
 import signal
@@ -160,7 +159,7 @@ def test_a_teacher_file_reaches_the_workers_of_a_sweep_and_of_certify(ray, tmp_p
         "wae_mdp.certify", "--save_dir=out/best", "--max_episodes=80", cwd=tmp_path
     )
     assert driver.wait(240) == 0, log.read_text()
-    certificate = json.loads((tmp_path / "out/best/certificate.json").read_text())
+    certificate = api.load(tmp_path / "out/best").certificate
     assert certificate["episodes"]["teacher"] == 80
     assert certificate["quantities"]["teacher_return"]["estimate"] == 200
 

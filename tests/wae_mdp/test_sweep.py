@@ -20,6 +20,7 @@ def claimed(folder, lines, *flags):
     given = [f"--space={folder}/my.space", f"--save_dir={folder}/sweep", "--env_name=CartPole-v0"]
     made = Sweep(parse([*given, *flags]))
     made.check_claim()
+    made.root.mkdir(exist_ok=True)
     made.claim()
     return made
 
@@ -114,6 +115,7 @@ def test_a_search_on_a_local_ray_stops_poor_runs_and_certifies_its_winner(python
     flags = [f for f in SWEPT if not f.startswith("--learning_rate")]
     flags += [f"--space={tmp_path}/s", f"--save_dir={tmp_path}/out", "--workers=1"]
     made = Sweep(parse(flags))
+    made.root.mkdir()
     made.claim()
     for number, rate in enumerate(("0.01", "1e-9", "1e9")):
         made.choose("Ladder-v0", number, {"learning_rate": rate})

@@ -102,7 +102,6 @@ class Sweep:
     def claim(self) -> None:
         """Call this with the lock held, after `check_claim`."""
         begun = self._has_begun()
-        self.root.mkdir(parents=True, exist_ok=True)
         write_json(self.root / RECORD, self._record())
         for task in self.settings.tasks:
             if not begun:
