@@ -14,9 +14,12 @@ class Purpose(enum.IntEnum):
     """Where each purpose's range of episode numbers starts. The ranges do not overlap."""
 
     TRAIN = 0
+    SHIELD = 2**25
     SELECT = 2**26
+    CALIBRATE = 3 * 2**25
     FIT = 2**27
     RANK = 3 * 2**26
+    RARE = 7 * 2**25
     HELD_OUT = 2**28
 
 

@@ -85,6 +85,12 @@ def witnesses(
     ]
 
 
+def complemented(product: Product) -> Product:
+    """Its stages give the chance that the automaton rejects."""
+    stages = tuple(dataclasses.replace(s, values=1 - s.values[::-1]) for s in product.stages)
+    return dataclasses.replace(product, stages=stages, maximise=not product.maximise)
+
+
 def _is_open(threshold: Threshold | None, result: Result) -> bool:
     """Whether more work might still decide the threshold."""
     undecided = threshold and threshold.decide(result.lower, result.upper) == "undecided"
@@ -102,8 +108,7 @@ def _solve(product: Product, size: int, precision: float) -> Result:
     elif complement:
         final = 1 - final[::-1]
     if complement:
-        stages = (dataclasses.replace(s, values=1 - s.values[::-1]) for s in product.stages)
-        product = dataclasses.replace(product, stages=tuple(stages), maximise=not product.maximise)
+        product = complemented(product)
     bounds = finite_horizon.enclose(product, final)
     if product.is_probability and (product.stages or product.discount < 1):
         bounds = _with_exact_ends(product, final, np.clip(bounds, 0, 1))

@@ -1,6 +1,7 @@
 """Schedulers that attain an optimum."""
 
 import dataclasses
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -34,12 +35,31 @@ def best_rows(q_values: np.ndarray, starts: np.ndarray, row_to_state: np.ndarray
     return rows
 
 
+def induction(
+    product: Product, final: np.ndarray, side: int
+) -> Iterator[tuple[range, np.ndarray, np.ndarray]]:
+    """From the last steps to the first: some steps, their optimal rows [N], and their values [N].
+
+    It reads one `side` of the product's bounds, and takes no account of rounding.
+    """
+    mdp, sign = product.mdp, 1 if product.maximise else -1
+    values, first = sign * final[side], sum(stage.steps for stage in product.stages)
+    for stage in reversed(product.stages):
+        first -= stage.steps
+        for step in reversed(range(first, first + stage.steps)):
+            q_values = sign * product.reward[side] + product.discount * (stage.matrix @ values)
+            rows, later = best_rows(q_values, mdp.starts, mdp.row_to_state), values
+            values = np.where(stage.settled, sign * stage.values[side], q_values[rows])
+            converged = np.array_equal(later, values)
+            yield range(first if converged else step, step + 1), rows, sign * values
+            if converged:
+                break
+
+
 def schedule(product: Product, final: np.ndarray, unbounded: np.ndarray | None) -> Scheduler:
     """Greedy through the stages, then `unbounded` rows [N]. What is unknown counts as worst."""
-    mdp = product.mdp
-    sign, side = (1, 0) if product.maximise else (-1, 1)
+    mdp, last = product.mdp, sum(stage.steps for stage in product.stages)
     kind = np.min_scalar_type(np.diff(mdp.starts).max())
-    step = sum(stage.steps for stage in product.stages)
     steps, table = list[int](), list[np.ndarray]()
 
     def note(step: int, rows: np.ndarray) -> None:
@@ -50,20 +70,8 @@ def schedule(product: Product, final: np.ndarray, unbounded: np.ndarray | None) 
             steps.append(step)
             table.append(choices)
 
-    if unbounded is not None or step == 0:
-        note(step, mdp.starts[:-1] if unbounded is None else unbounded)
-    values = sign * final[side]
-    for stage in reversed(product.stages):
-        step -= stage.steps
-        for offset in reversed(range(stage.steps)):
-            q_values = sign * product.reward[side] + product.discount * (stage.matrix @ values)
-            rows = best_rows(q_values, mdp.starts, mdp.row_to_state)
-            later, values = (
-                values,
-                np.where(stage.settled, sign * stage.values[side], q_values[rows]),
-            )
-            converged = np.array_equal(later, values)
-            note(step if converged else step + offset, rows)
-            if converged:
-                break
+    if unbounded is not None or last == 0:
+        note(last, mdp.starts[:-1] if unbounded is None else unbounded)
+    for alike, rows, _ in induction(product, final, 0 if product.maximise else 1):
+        note(alike.start, rows)
     return Scheduler(np.array(steps[::-1]), np.stack(table[::-1]))

@@ -1,0 +1,1 @@
+"""What the model is for: to find failures, explain them, warn of them and prevent them."""
