@@ -1,6 +1,6 @@
 """A batch of real environments that plays a list of seeds, as one TF-Agents environment."""
 
-import time
+import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,12 +12,14 @@ from tf_agents.trajectories.time_step import StepType, TimeStep
 from policies.spaces.actions import ActionLayout
 from policies.spaces.observations import ObservationLayout
 from reinforcement_learning.labelling.labels import Labels
+from reinforcement_learning.labelling.readings import MAX_NAMES
 from reinforcement_learning.settings import EnvSettings
-from reinforcement_learning.simulation import adapters
-from wae_support.errors import InputError, RunError, describe
+from reinforcement_learning.simulation import batch
+from reinforcement_learning.simulation.batch import OUTSIDE, Results, Simulators, Wanted
+from wae_support.errors import InputError, RunError
+from wae_support.processes.hosts import Host
 
 IDLE = -1  # the seed of a slot that has no episode to play
-OUTSIDE = "gave an observation outside its space"
 
 
 class Slots(NamedTuple):
@@ -30,6 +32,7 @@ class Slots(NamedTuple):
     seed: np.ndarray  # [B]
     step: np.ndarray  # [B] steps since the episode began
     reset: np.ndarray  # [B] in the ε-reset wrapper's extra state
+    info: np.ndarray  # [B] objects: each `Kept` by the host, if the pool `keeps_info`
 
 
 class EnvPool(py_environment.PyEnvironment):
@@ -44,24 +47,26 @@ class EnvPool(py_environment.PyEnvironment):
 
     def __init__(self, settings: EnvSettings) -> None:
         super().__init__(handle_auto_reset=False)
-        first = self._first_simulator(settings)
+        self.host = Host()
+        self.simulators = self._simulators(settings)
+        first = self.simulators.describe()
         horizon = settings.max_episode_steps or first.time_limit
         if not horizon:
             raise InputError(f"{settings.env_name} has no time limit: give --max_episode_steps")
         self.settings, self.horizon = settings, int(horizon)
         self.observations = ObservationLayout(first.observation_space)
-        clean = getattr(first.env, "undistracted_space", None)
+        clean = first.undistracted_space
         self.undistracted = None if clean is None else ObservationLayout(clean)
         self.actions = ActionLayout(first.action_space)
         self.library, self.steps_taken = first.library, 0
         self._timed_steps, self._seconds = 0, 0.0
-        self.labels, self._copy = Labels({}, self.observations), self.observations.copier()
-        self._simulators = [first]
+        self.labels, self._wanted = Labels({}, self.observations), Wanted()
+        self.keeps_info = False  # for a teacher that asks for it
         self._seeds: Iterator[int] = iter(())
         self._size = 0
 
-    def _first_simulator(self, settings: EnvSettings) -> Any:
-        return adapters.make(settings)
+    def _simulators(self, settings: EnvSettings) -> Any:
+        return self.host.create(Simulators, settings)
 
     @property
     def seconds_a_step(self) -> float:
@@ -72,11 +77,7 @@ class EnvPool(py_environment.PyEnvironment):
         """Sets the episodes that the next `reset` begins to play, at most `slots` at a time."""
         self._size = min(slots, self.settings.num_envs)
         self._seeds = map(int, seeds)
-        while len(self._simulators) < self._size:
-            try:
-                self._simulators.append(adapters.make(self.settings))
-            except InputError as error:
-                raise InputError(f"{error}; try --num_envs={len(self._simulators)}") from error
+        self.simulators.grow(self._size)
 
     @property
     def batched(self) -> bool:
@@ -95,20 +96,21 @@ class EnvPool(py_environment.PyEnvironment):
             ArraySpec([], np.int64),
             ArraySpec([], np.int64),
             ArraySpec([], bool),
+            ArraySpec([], object),
         )
 
     def action_spec(self) -> Any:
         return tensor_spec.to_array_spec(self.actions.spec())
 
     def close(self) -> None:
-        for simulator in self._simulators:
-            simulator.close()
+        with contextlib.closing(self.host):
+            self.simulators.close()
 
     def _reset(self) -> TimeStep:
         size = self._size
         slots = Slots(*(np.zeros((size, *s.shape), s.dtype) for s in self.observation_spec()))
         now = TimeStep(np.full(size, StepType.FIRST), np.zeros(size), np.ones(size), slots)
-        self._begin(now, np.arange(size))
+        self._begin(now, np.arange(size), self._seeds)
         return now
 
     def _step(self, action: np.ndarray) -> TimeStep:
@@ -121,54 +123,76 @@ class EnvPool(py_environment.PyEnvironment):
         now = TimeStep(last.step_type.copy(), np.zeros(self._size), np.ones(self._size), slots)
         moving, over = ~paused & (slots.seed != IDLE), last.step_type == StepType.LAST
         self._play(now, np.flatnonzero(moving & ~over), action)
-        self._begin(now, np.flatnonzero(moving & over))
+        self._begin(now, np.flatnonzero(moving & over), self._seeds)
         self._current_time_step = now
         return now
 
-    def _begin(self, now: TimeStep, chosen: np.ndarray) -> None:
+    def start(self, slots: np.ndarray, seeds: np.ndarray) -> None:
+        """Resets these slots now, whatever they were doing. The seed IDLE idles one."""
+        now = self.current_time_step()
+        now.reward[slots], now.discount[slots] = 0, 1
+        self._begin(now, np.asarray(slots), map(int, seeds))
+
+    def reseed(self, slots: np.ndarray, seeds: np.ndarray) -> None:
+        """Seeds the generators of these slots' simulators, in mid-episode."""
+        self.simulators.reseed(np.asarray(slots).tolist(), np.asarray(seeds).tolist())
+
+    def copy(self, slots: np.ndarray) -> list[Any]:
+        """Of each slot's simulator and its row of the time step, for one `restore`."""
+        rows = zip(*(column[slots] for column in self._columns()), strict=True)
+        return list(zip(self.simulators.copy(np.asarray(slots).tolist()), rows, strict=True))
+
+    def restore(self, slots: np.ndarray, copies: Sequence[Any]) -> None:
+        self.simulators.restore(np.asarray(slots).tolist(), [kept for kept, _ in copies])
+        columns = self._columns()
+        for slot, (_, row) in zip(slots, copies, strict=True):
+            for column, value in zip(columns, row, strict=True):
+                column[slot] = value
+
+    def _columns(self) -> list[np.ndarray]:
+        now = self.current_time_step()
+        return [now.step_type, now.reward, now.discount, *now.observation]
+
+    def _begin(self, now: TimeStep, chosen: np.ndarray, seeds: Iterator[int]) -> None:
         if not len(chosen):
             return
-        slots, started, raws, entries = now.observation, [], [], []
+        slots = now.observation
         now.step_type[chosen], slots.step[chosen] = StepType.FIRST, 0
-        for i in chosen.tolist():
-            slots.seed[i] = seed = next(self._seeds, IDLE)
-            if seed != IDLE:
-                try:
-                    raw, info = self._simulators[i].reset(seed)
-                except Exception as error:
-                    raise fault(slots, i, f"raised {describe(error)}") from error
-                raws.append(self._copied(raw, slots, i))
-                entries.append(self.labels.fetch(info, at_start=True))
-                started.append(i)
-        if started:
-            self._observe(now, np.array(started), raws, None, entries)
+        slots.seed[chosen] = [next(seeds, IDLE) for _ in chosen]
+        if len(started := chosen[slots.seed[chosen] != IDLE]):
+            self._say_what_is_wanted()
+            results = self.simulators.reset(started.tolist(), slots.seed[started].tolist())
+            self._observe(now, started, results, None)
 
     def _play(self, now: TimeStep, chosen: np.ndarray, action: np.ndarray) -> None:
         if not len(chosen):
             return
-        slots, simulators, results = now.observation, self._simulators, []
+        slots = now.observation
         slots.step[chosen] += 1
         actions = action[chosen].tolist() if self.actions.discrete else action[chosen]
-        copied, fetch = self._copied, self.labels.fetch if self.labels.readings else None
-        began = time.perf_counter()
-        for i, taken in zip(chosen.tolist(), actions, strict=True):
-            try:
-                raw, reward, terminated, truncated, info = simulators[i].step(taken)
-                reward = float(reward)
-            except Exception as error:
-                raise fault(slots, i, f"raised {describe(error)}") from error
-            # Instances may share an array or a dict, so each is read before the next one steps.
-            entry = fetch(info) if fetch else ()
-            results.append(
-                (copied(raw, slots, i), reward, bool(terminated), bool(truncated), entry)
-            )
-        raws, rewards, terminated, truncated, entries = zip(*results, strict=True)
-        self._count(len(chosen), time.perf_counter() - began)
-        ended, at_limit = np.array(terminated), slots.step[chosen] >= self.horizon
-        now.reward[chosen], now.discount[chosen] = rewards, ~ended
+        results = self.simulators.step(chosen.tolist(), actions)
+        self._count(len(chosen), results.seconds)
+        ended, at_limit = np.array(results.terminated), slots.step[chosen] >= self.horizon
+        now.reward[chosen], now.discount[chosen] = results.rewards, ~ended
         now.step_type[chosen] = np.where(ended | at_limit, StepType.LAST, StepType.MID)
-        self._refuse_truncation(slots, chosen[np.array(truncated) & ~ended & ~at_limit])
-        self._observe(now, chosen, raws, now.reward[chosen], entries)
+        self._refuse_truncation(slots, chosen[np.array(results.truncated) & ~ended & ~at_limit])
+        self._observe(now, chosen, results, now.reward[chosen])
+
+    def _say_what_is_wanted(self) -> None:
+        readings = self.labels.readings
+        keys = len(self.labels._keys) < MAX_NAMES and not all(r.seen for r in readings)
+        wanted = Wanted(tuple(r.path for r in readings), keys, infos=self.keeps_info)
+        if wanted != self._wanted:
+            self.simulators.want(wanted)
+            self._wanted = wanted
+
+    def _entries(self, results: Results, at_start: bool) -> list[Any]:
+        """A column for each of the labels' readings."""
+        self.labels._keys.update(results.keys)
+        return [
+            np.full(len(column), None) if at_start and not reading.at_start else column
+            for reading, column in zip(self.labels.readings, results.entries, strict=True)
+        ]
 
     def _count(self, steps: int, seconds: float) -> None:
         self.steps_taken += steps
@@ -183,21 +207,10 @@ class EnvPool(py_environment.PyEnvironment):
             )
             raise fault(slots, i, "truncated the episode", advice)
 
-    def _copied(self, raw: Any, slots: Slots, i: int) -> Any:
-        try:
-            return self._copy(raw)
-        except (TypeError, ValueError, AttributeError) as error:
-            raise fault(slots, i, OUTSIDE) from error
-
     def _observe(
-        self,
-        now: TimeStep,
-        chosen: np.ndarray,
-        raws: Sequence[Any],
-        rewards: np.ndarray | None,
-        entries: Sequence[Any],
+        self, now: TimeStep, chosen: np.ndarray, results: Results, rewards: np.ndarray | None
     ) -> None:
-        slots = now.observation
+        slots, raws = now.observation, results.observations
         try:
             parts = self.observations.parts(raws)
             slots.values[chosen] = rows = self.observations.join(parts)
@@ -206,12 +219,15 @@ class EnvPool(py_environment.PyEnvironment):
         for i in chosen[~(np.isfinite(rows).all(axis=1) & np.isfinite(now.reward[chosen]))]:
             raise fault(slots, i, "returned NaN or infinity")
         slots.raw[chosen] = np.fromiter(raws, object, len(raws))
+        if results.infos:
+            slots.info[chosen] = np.fromiter(results.infos, object, len(raws))
         if self.labels.names:
             slots.labels[chosen], slots.checksum[chosen] = self.labels.evaluate(
-                parts, rewards, list(zip(*entries, strict=True))
+                parts, rewards, self._entries(results, rewards is None)
             )
+        if self._wanted.keys:
+            self._say_what_is_wanted()
 
 
 def fault(slots: Slots, i: int, what: str, advice: str = "") -> RunError:
-    place = f"at step {slots.step[i]} of the episode with seed {slots.seed[i]}"
-    return RunError(f"{place}, the environment {what}" + (f"; {advice}" if advice else ""))
+    return batch.fault(slots.seed[i], slots.step[i], what + (f"; {advice}" if advice else ""))

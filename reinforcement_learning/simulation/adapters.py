@@ -46,6 +46,17 @@ class Simulator:
     def step(self, action: Any) -> Step:
         return self.env.step(action)
 
+    def action_mask(self, info: Any) -> np.ndarray | None:
+        """A flat copy of info["action_mask"], or else of what env.action_masks() gives."""
+        mask = info.get("action_mask") if isinstance(info, Mapping) else None
+        env = self.env
+        while mask is None and env is not None:  # gymnasium's wrappers pass no attribute on
+            mask = env.action_masks() if hasattr(env, "action_masks") else None
+            env = getattr(env, "env", None)
+        if isinstance(mask, (tuple, list)) and mask and np.ndim(mask[0]):  # one for each lever
+            return np.concatenate([np.ravel(part) for part in mask])
+        return None if mask is None else np.array(mask).ravel()
+
     def close(self) -> None:
         self.env.close()
 

@@ -4,6 +4,8 @@ Instances that each start one from the same constant would repeat each other's d
 episodes would not be independent. Seeding them with the episode keeps their distribution.
 """
 
+from __future__ import annotations
+
 import functools
 import gc
 import random
@@ -25,7 +27,7 @@ def seeder(env: Any) -> Callable[[int], None] | None:
 
     def seed_all(seed: int) -> None:
         numbers = np.random.SeedSequence([seed, 1]).generate_state(len(seeders)).tolist()
-        for seed_one, number in zip(seeders, numbers, strict=True):
+        for seed_one, number in zip(seeders, numbers):
             seed_one(number)
 
     return seed_all if seeders else None

@@ -1,8 +1,7 @@
 """A pool whose slots are the lanes of one batched simulator."""
 
 import dataclasses
-import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,8 @@ from tf_agents.trajectories.time_step import StepType, TimeStep
 
 from reinforcement_learning.pool import IDLE, OUTSIDE, EnvPool, Slots, fault
 from reinforcement_learning.settings import EnvSettings
-from reinforcement_learning.simulation import vector_adapters
+from reinforcement_learning.simulation.batch import Lanes, Results
 from reinforcement_learning.simulation.seeds import episode_number
-from wae_support.errors import describe
 
 MAX_NUMBERS = 2**24  # observed in one batch of episodes
 
@@ -34,32 +32,28 @@ class VectorPool(EnvPool):
         super().__init__(settings)
         most = max(1, MAX_NUMBERS // (self.horizon * self.observations.size))
         self.settings = dataclasses.replace(settings, num_envs=min(settings.num_envs, most))
-        self._by_size, self._batch = {1: self._simulators[0]}, np.zeros(0, np.int64)
+        self._batch = np.zeros(0, np.int64)
         self._idle_action = np.clip(
             np.zeros(self.actions.shape), self.actions.low, self.actions.high
         )
 
-    def _first_simulator(self, settings: EnvSettings) -> Any:
-        return vector_adapters.make(settings, 1)
+    def _simulators(self, settings: EnvSettings) -> Any:
+        return self.host.create(Lanes, settings)
 
     def load(self, seeds: Iterable[int], slots: int) -> None:
         """One batch. Simulators come in powers of two, so that few are made."""
         seeds = np.asarray(seeds, np.int64)
         self._size = min(2 ** (len(seeds) - 1).bit_length(), self.settings.num_envs)
         self._batch = np.pad(seeds, (0, self._size - len(seeds)), constant_values=IDLE)
-        if self._size not in self._by_size:
-            self._by_size[self._size] = vector_adapters.make(self.settings, self._size)
-            self._simulators.append(self._by_size[self._size])
+        self.simulators.resize(self._size)
 
     def _reset(self) -> TimeStep:
         size, first = self._size, int(episode_number(self._batch[0]))
         empty = (np.zeros((size, *spec.shape), spec.dtype) for spec in self.observation_spec())
         slots = Slots(*empty)._replace(seed=self._batch, raw=None)  # type: ignore[arg-type]
-        try:  # many simulators give lane i the seed + i, so no two batches may share those
-            observations, info = self._by_size[size].reset(first)
-        except Exception as error:
-            raise fault(slots, 0, f"raised {describe(error)}") from error
-        slots = self._observed(slots, observations, None, info)
+        self._say_what_is_wanted()
+        # Many simulators give lane i the seed + i, so no two batches may share those.
+        slots = self._observed(slots, self.simulators.reset(first, int(self._batch[0])))
         return TimeStep(np.full(size, StepType.FIRST), np.zeros(size), np.ones(size), slots)
 
     def advance(self, action: np.ndarray, paused: np.ndarray) -> TimeStep:
@@ -79,30 +73,22 @@ class VectorPool(EnvPool):
         if not live.all():
             action = action.copy()
             action[~live] = self._idle_action
-        began, first = time.perf_counter(), int(live.argmax())
-        try:
-            observations, rewards, terminated, truncated, info = self._by_size[self._size].step(
-                action
-            )
-            rewards = np.array(rewards, float).reshape(self._size)
-        except Exception as error:
-            raise fault(slots, first, f"raised {describe(error)}") from error
-        self._count(int(live.sum()), time.perf_counter() - began)
-        ended, at_limit = np.asarray(terminated, bool) & live, slots.step[first] >= self.horizon
-        self._refuse_truncation(slots, np.flatnonzero(truncated & live & ~ended & ~at_limit))
+        first = int(live.argmax())
+        results = self.simulators.step(action, int(slots.seed[first]), int(slots.step[first]))
+        self._count(int(live.sum()), results.seconds)
+        ended, at_limit = results.terminated & live, slots.step[first] >= self.horizon
+        self._refuse_truncation(
+            slots, np.flatnonzero(results.truncated & live & ~ended & ~at_limit)
+        )
         kinds = np.where(
             live, np.where(ended | at_limit, StepType.LAST, StepType.MID), StepType.FIRST
         )
-        return TimeStep(
-            kinds, rewards, 1.0 - ended, self._observed(slots, observations, rewards, info)
-        )
+        return TimeStep(kinds, results.rewards, 1.0 - ended, self._observed(slots, results))
 
-    def _observed(
-        self, slots: Slots, observations: Any, rewards: np.ndarray | None, info: Mapping
-    ) -> Slots:
-        live = slots.seed != IDLE
+    def _observed(self, slots: Slots, results: Results) -> Slots:
+        live, rewards = slots.seed != IDLE, results.rewards
         try:
-            parts = self.observations.parts_of_batch(observations, self._size)
+            parts = self.observations.parts_of_batch(results.observations, self._size)
             values = self.observations.join(parts)
         except (TypeError, ValueError, LookupError) as error:
             raise fault(slots, int(live.argmax()), OUTSIDE) from error
@@ -111,11 +97,12 @@ class VectorPool(EnvPool):
             for i in np.flatnonzero(live & ~(np.isfinite(values).all(1) & np.isfinite(earned))):
                 raise fault(slots, i, "returned NaN or infinity")
         lanes = slice(None) if live.all() else live
-        columns = [
-            column[lanes] for column in self.labels.fetch_lanes(info, self._size, rewards is None)
-        ]
+        columns = [column[lanes] for column in self._entries(results, rewards is None)]
         labels, checksum = np.zeros_like(slots.labels), np.zeros_like(slots.checksum)
         labels[lanes], checksum[lanes] = self.labels.evaluate(
             [part[lanes] for part in parts], None if rewards is None else rewards[lanes], columns
         )
+        self._say_what_is_wanted()
+        if results.infos:
+            slots = slots._replace(info=np.fromiter(results.infos, object, self._size))
         return slots._replace(values=values, labels=labels, checksum=checksum)

@@ -1,0 +1,1 @@
+"""Running the user's code in this process or in their own Python, and stopping it."""

@@ -1,0 +1,34 @@
+"""Where the user's code runs: in this process, or in their own interpreter.
+
+What a host runs must import with numpy and the standard library alone, in Python 3.9.
+pyproject.toml lists those modules.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+
+class Kept:
+    """A value that stays with its host. Elsewhere it can only be passed back."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+class Host:
+    """This process. Arguments and results should be plain data, arrays, or what `create` gave."""
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """`function` is one of this package, at the top of its module."""
+        return function(*arguments)
+
+    def create(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """The result stays with the host. Its methods can be called, but no attribute read."""
+        return function(*arguments)
+
+    def close(self) -> None:
+        """Ends whatever process the host has started."""
