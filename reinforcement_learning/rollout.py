@@ -1,7 +1,6 @@
 """The one rollout loop: a TF-Agents driver over a pool, each episode with its own seed."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,19 +10,25 @@ from tf_agents.policies import py_policy
 from tf_agents.trajectories import policy_step
 from tf_agents.trajectories.time_step import StepType, TimeStep
 
+from policies.spaces.observations import ObservationLayout
+from policies.spaces.packing import PackedRows, joined_rows, some_rows
 from policies.spaces.policy import Context, Policy
-from reinforcement_learning.pool import IDLE, EnvPool
+from reinforcement_learning.pool import IDLE, EnvPool, Slots
 from reinforcement_learning.simulation.epsilon_reset import EpsilonReset
 from reinforcement_learning.simulation.seeds import draws
 
 
 class Transitions(NamedTuple):
-    """N steps. Those of one episode are in order, but episodes are interleaved."""
+    """N steps between V observations, each of which is kept once.
 
-    observation: np.ndarray  # [N, D] float32
+    The steps of one episode are in order, but episodes are interleaved.
+    """
+
+    rows: Any  # [V, D] an array of the layout's `row_dtype`, or `PackedRows`
+    source: np.ndarray  # [N] the row that each step leaves
+    target: np.ndarray  # [N] the row that it enters
     action: np.ndarray  # [N, ...]
     reward: np.ndarray  # [N]
-    next_observation: np.ndarray  # [N, D]
     terminated: np.ndarray  # [N] the environment, not its time limit, ended the episode here
     labels: np.ndarray  # [N, L] of `observation`
     next_labels: np.ndarray  # [N, L]
@@ -33,12 +38,29 @@ class Transitions(NamedTuple):
     seed: np.ndarray  # [N] of the episode
     step: np.ndarray  # [N] of `observation` within its episode
 
+    @property
+    def observation(self) -> np.ndarray:
+        """[N, D], a copy."""
+        return self.rows[self.source]
+
+    @property
+    def next_observation(self) -> np.ndarray:
+        return self.rows[self.target]
+
     def take(self, index: Any) -> "Transitions":
-        return Transitions(*(column[index] for column in self))
+        """It shares all the rows."""
+        return Transitions(self.rows, *(column[index] for column in self[1:]))
 
     @staticmethod
     def joined(parts: Sequence["Transitions"]) -> "Transitions":
-        return Transitions(*map(np.concatenate, zip(*parts, strict=True)))
+        if len(parts) == 1:
+            return parts[0]
+        rows = [part.rows for part in parts]
+        moved = [
+            part._replace(source=part.source + first, target=part.target + first)[1:]
+            for part, first in zip(parts, np.cumsum([0, *map(len, rows)]), strict=False)
+        ]
+        return Transitions(joined_rows(rows), *map(np.concatenate, zip(*moved, strict=True)))
 
     @property
     def context(self) -> Context:
@@ -47,7 +69,7 @@ class Transitions(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Episodes:
-    """E whole episodes. `steps` holds them one after the other, in the order of `seeds`."""
+    """E whole episodes. `steps` holds them and their rows one after the other, as `seeds` does."""
 
     seeds: np.ndarray  # [E]
     lengths: np.ndarray  # [E]
@@ -68,30 +90,43 @@ class Episodes:
         return draws(self.steps.seed, self.steps.step)
 
     def join(self, other: "Episodes") -> "Episodes":
-        steps = Transitions.joined([self.steps, other.steps])
-        return Episodes(np.r_[self.seeds, other.seeds], np.r_[self.lengths, other.lengths], steps)
+        return Episodes.joined([self, other])
+
+    @staticmethod
+    def joined(parts: Sequence["Episodes"]) -> "Episodes":
+        seeds, lengths, steps = zip(*((p.seeds, p.lengths, p.steps) for p in parts), strict=True)
+        return Episodes(np.concatenate(seeds), np.concatenate(lengths), Transitions.joined(steps))
 
     def between(self, first: int, stop: int) -> "Episodes":
-        steps = slice(*np.r_[0, np.cumsum(self.lengths)][[first, stop]])
-        return Episodes(self.seeds[first:stop], self.lengths[first:stop], self.steps.take(steps))
+        begin, end = np.r_[0, np.cumsum(self.lengths)][[first, stop]]
+        steps, own = self.steps.take(slice(begin, end)), slice(begin + first, end + stop)
+        steps = steps._replace(
+            rows=some_rows(steps.rows, own),
+            source=steps.source - own.start,
+            target=steps.target - own.start,
+        )
+        return Episodes(self.seeds[first:stop], self.lengths[first:stop], steps)
 
     def returns(self, discount: float = 1.0) -> np.ndarray:
         return np.add.reduceat(self.steps.reward * discount**self.steps.step, self.starts)
 
     def observations(self) -> np.ndarray:
-        """[N + E, D] each episode's, from the first to the final one."""
-        return self._with_first(self.steps.next_observation, self.steps.observation)
+        """[N + E, D] each episode's, from the first to the final one. It is no copy."""
+        return self.steps.rows
 
     def labels(self) -> np.ndarray:
         """[N + E, L] of `observations`."""
-        return self._with_first(self.steps.next_labels, self.steps.labels)
+        return self.at_observations(self.steps.next_labels, self.steps.labels[self.starts])
 
-    def _with_first(self, after: np.ndarray, before: np.ndarray) -> np.ndarray:
-        """Like `np.insert`, which is several times slower on rows."""
-        counts = np.ones(len(after), np.int64)
+    def at_observations(self, entered: np.ndarray, first: Any) -> np.ndarray:
+        """[N + E, ...] from a value [N, ...] that each step enters, and one [E, ...] at each start.
+
+        Like `np.insert`, which is several times slower on rows.
+        """
+        counts = np.ones(len(entered), np.int64)
         counts[self.starts] = 2
-        rows = np.repeat(after, counts, axis=0)
-        rows[self.starts + np.arange(len(self.seeds))] = before[self.starts]
+        rows = np.repeat(entered, counts, axis=0)
+        rows[self.starts + np.arange(len(self.seeds))] = first
         return rows
 
     @property
@@ -113,12 +148,9 @@ def play(
     """
     seeds = np.asarray(seeds, np.int64)
     if len(batches := _batches(pool, seeds)) > 1:
-        return functools.reduce(
-            Episodes.join, (play(pool, policy, part, on_episodes) for part in batches)
-        )
+        return Episodes.joined([play(pool, policy, part, on_episodes) for part in batches])
     pool.load(seeds, slots or len(seeds))
-    recorded = _drive(pool, pool.reset(), policy, on_episodes, max_episodes=len(seeds))
-    return _by_episode(recorded, seeds)
+    return _drive(pool, pool.reset(), policy, on_episodes, max_episodes=len(seeds)).episodes(seeds)
 
 
 def perturbed(pool: EnvPool, policy: Policy, seeds: np.ndarray, epsilon: float) -> Transitions:
@@ -126,13 +158,13 @@ def perturbed(pool: EnvPool, policy: Policy, seeds: np.ndarray, epsilon: float) 
     recorded, env = [], EpsilonReset(pool, epsilon)
     for batch in _batches(pool, seeds):
         pool.load(batch, len(batch))
-        recorded += _drive(env, env.reset(), policy, max_episodes=len(batch))
+        recorded.append(_drive(env, env.reset(), policy, max_episodes=len(batch)).transitions())
     return Transitions.joined(recorded)
 
 
 def stream(pool: EnvPool, policy: Policy, steps: int) -> Transitions:
     """About `steps` more steps, from where the pool stands after `load` and `reset`."""
-    return Transitions.joined(_drive(pool, pool.current_time_step(), policy, max_steps=steps))
+    return _drive(pool, pool.current_time_step(), policy, max_steps=steps).transitions()
 
 
 def uniform(pool: EnvPool) -> Policy:
@@ -160,7 +192,7 @@ def relabel(policy: Policy, steps: Transitions) -> np.ndarray:
     real = np.flatnonzero(~steps.reset)
     real = real[np.argsort(steps.step[real], kind="stable")]
     for rows in np.split(real, np.flatnonzero(np.diff(steps.step[real])) + 1):
-        actions[rows] = policy(steps.observation[rows], context.take(rows))
+        actions[rows] = policy(steps.rows[steps.source[rows]], context.take(rows))
     return actions
 
 
@@ -196,8 +228,75 @@ def _batches(pool: EnvPool, seeds: np.ndarray) -> list[np.ndarray]:
     return [seeds[first : first + size] for first in range(0, len(seeds), size)]
 
 
-def _by_episode(recorded: list[Transitions], seeds: np.ndarray) -> Episodes:
-    """Puts each step in its place. `recorded` is emptied on the way, since it can be large."""
+class _Recorder:
+    """Keeps each observation once, as the layout packs it. Row 0 is that of every reset state."""
+
+    def __init__(self, layout: ObservationLayout, start: Slots) -> None:
+        self._layout, self._batches = layout, list[Transitions]()
+        self._blocks, self._count = [layout.pack(np.zeros((1, layout.size)))], 1
+        self._current = self._keep(start)
+
+    def __call__(self, transition: tuple[TimeStep, policy_step.PolicyStep, TimeStep]) -> None:
+        before, chosen, after = transition
+        here, there = before.observation, after.observation
+        batch = Transitions(
+            rows=None,
+            source=self._current,
+            target=self._keep(there),
+            action=chosen.action,
+            reward=after.reward,
+            terminated=after.discount == 0,
+            labels=here.labels,
+            next_labels=there.labels,
+            checksum=there.checksum,
+            reset=here.reset,
+            next_reset=there.reset,
+            seed=here.seed,
+            step=here.step,
+        )
+        real = (here.seed != IDLE) & (after.step_type != StepType.FIRST)
+        self._batches.append(batch if real.all() else batch.take(real))
+        self._current = batch.target
+
+    def _keep(self, slots: Slots) -> np.ndarray:
+        """[B] the row of each slot."""
+        observed, first = (slots.seed != IDLE) & ~slots.reset, self._count
+        self._blocks.append(self._layout.pack(slots.values[observed]))
+        self._count += len(self._blocks[-1])
+        return (first - 1 + observed.cumsum()) * observed
+
+    def transitions(self) -> Transitions:
+        return self._steps(slice(None))._replace(rows=self._rows(np.arange(self._count)))
+
+    def episodes(self, seeds: np.ndarray) -> Episodes:
+        """Puts each step and each row in its place."""
+        lengths, order = _order(self._batches, seeds)
+        played = Episodes(seeds, lengths, steps := self._steps(order))
+        rows = self._rows(played.at_observations(steps.target, steps.source[played.starts]))
+        source = played.sources
+        return Episodes(seeds, lengths, steps._replace(rows=rows, source=source, target=source + 1))
+
+    def _steps(self, order: Any) -> Transitions:
+        """What was recorded is let go on the way, here and in `_rows`, since it can be large."""
+        columns = list(zip(*self._batches, strict=True))[1:]
+        self._batches.clear()
+        return Transitions(
+            None, *(np.concatenate(columns.pop(0))[order] for _ in range(len(columns)))
+        )
+
+    def _rows(self, wanted: np.ndarray) -> Any:
+        """`wanted` holds every row once, or every row but row 0."""
+        places, end = np.zeros(self._count, np.int64), self._count
+        places[wanted] = np.arange(len(wanted))
+        rows = np.zeros((len(wanted), self._blocks[0].shape[1]), self._blocks[0].dtype)
+        while len(self._blocks) > 1:
+            block = self._blocks.pop()
+            rows[places[end - len(block) : end]], end = block, end - len(block)
+        return PackedRows(rows, self._layout.packing) if self._layout.packing else rows
+
+
+def _order(recorded: list[Transitions], seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The length of each episode, and the order that sorts the steps by episode."""
     by_value, episodes = np.argsort(seeds), list[np.ndarray]()
     lengths, playing = np.zeros(len(seeds), np.int64), seeds[:0]
     for batch in recorded:
@@ -212,10 +311,7 @@ def _by_episode(recorded: list[Transitions], seeds: np.ndarray) -> Episodes:
     places = [starts[found] + batch.step for found, batch in zip(episodes, recorded, strict=True)]
     order = np.empty(total, np.int64)
     order[np.concatenate(places)] = np.arange(total)
-    columns = list(zip(*recorded, strict=True))
-    recorded.clear()
-    steps = [np.concatenate(columns.pop(0)).take(order, axis=0) for _ in Transitions._fields]
-    return Episodes(seeds, lengths, Transitions(*steps))
+    return lengths, order
 
 
 def _drive(
@@ -224,31 +320,14 @@ def _drive(
     policy: Policy,
     on_episodes: Callable[[int], object] | None = None,
     **limit: int,
-) -> list[Transitions]:
-    batches = []
-
-    def record(transition: tuple[TimeStep, policy_step.PolicyStep, TimeStep]) -> None:
-        before, chosen, after = transition
-        here, there = before.observation, after.observation
-        batch = Transitions(
-            observation=here.values.astype(np.float32, copy=False),
-            action=chosen.action,
-            reward=after.reward,
-            next_observation=there.values.astype(np.float32, copy=False),
-            terminated=after.discount == 0,
-            labels=here.labels,
-            next_labels=there.labels,
-            checksum=there.checksum,
-            reset=here.reset,
-            next_reset=there.reset,
-            seed=here.seed,
-            step=here.step,
-        )
-        real = (here.seed != IDLE) & (after.step_type != StepType.FIRST)
-        batches.append(batch if real.all() else batch.take(real))
+) -> _Recorder:
+    def count(transition: tuple[TimeStep, policy_step.PolicyStep, TimeStep]) -> None:
         if on_episodes:
-            on_episodes(int((after.step_type == StepType.LAST).sum()))
+            on_episodes(int((transition[2].step_type == StepType.LAST).sum()))
 
-    actor = _Actor(env, policy)
-    py_driver.PyDriver(env, actor, [], [record], end_episode_on_boundary=False, **limit).run(start)
-    return batches
+    actor, recorder = _Actor(env, policy), _Recorder(env.observations, start.observation)
+    driver = py_driver.PyDriver(
+        env, actor, [], [recorder, count], end_episode_on_boundary=False, **limit
+    )
+    driver.run(start)
+    return recorder

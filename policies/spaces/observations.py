@@ -1,111 +1,107 @@
 """Observations and actions as plain arrays, whatever space the environment declares.
 
 Inside the library an observation is one flat row of D numbers, in which a Discrete entry is its
-own integer. Spaces are read by class name, so gym's and gymnasium's both fit.
+own integer, and a text is its bytes. Any action mask comes last. Spaces are read by class name,
+so gym's and gymnasium's both fit.
 """
 
-import dataclasses
 import functools
-import math
+import itertools
 import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-import tree
 
+from policies.spaces.leaves import Leaf, TextLeaf
+from policies.spaces.packing import Packing
 from wae_support.errors import InputError
 
 MAX_OBSERVATION_SIZE = 100_000
-MAX_ONE_HOT = 20_000  # values; a network sees a larger Discrete as its binary digits
-
-
-@dataclasses.dataclass(frozen=True)
-class Leaf:
-    """One array of an observation, and the columns of the flat row that hold it."""
-
-    shape: tuple[int, ...]
-    dtype: str
-    start: int
-    values: range | None  # of a Discrete space
-
-    @property
-    def columns(self) -> slice:
-        return slice(self.start, self.start + math.prod(self.shape))
-
-    @property
-    def digits(self) -> int:
-        """How many binary digits stand for it, or 0."""
-        count = len(self.values or ())
-        return (count - 1).bit_length() if count > MAX_ONE_HOT else 0
-
-    @property
-    def width(self) -> int:
-        """Of its features."""
-        return self.digits or len(self.values or range(math.prod(self.shape)))
-
-    def features(self, flat: tf.Tensor) -> tf.Tensor:
-        if self.values is None:
-            return flat[:, self.columns]
-        index = tf.cast(flat[:, self.start], tf.int64) - self.values.start
-        if self.digits:
-            return tf.cast(index[:, None] // 2 ** np.arange(self.digits) % 2, tf.float32)
-        return tf.one_hot(index, len(self.values))
-
-    def nearest(self, features: tf.Tensor) -> tf.Tensor:
-        """The inverse of `features`."""
-        if self.values is None:
-            return features
-        index = tf.argmax(features, 1)
-        if self.digits:
-            index = tf.reduce_sum(
-                tf.cast(features > 0.5, tf.int64) * 2 ** np.arange(self.digits), 1
-            )
-        return tf.cast(tf.minimum(index + self.values.start, self.values[-1])[:, None], tf.float32)
-
-    @property
-    def fits_float32(self) -> bool:
-        if self.values is None:
-            return np.can_cast(self.dtype, np.float32)
-        return max(-self.values.start, self.values.stop) <= 2**24
+TEXT_KINDS = ("Text", "MissionSpace")
+MASK = "action_mask"  # its name in `info`, and as an input of a saved model
 
 
 class ObservationLayout:
-    """Maps between raw observations and flat rows. `structure` is a nest of `Leaf`.
+    """Maps between raw observations and flat rows.
 
-    `dtype` is that of a row that loses nothing: float32 if that is enough for the space.
+    `raw_structure` is a nest of `Leaf` with the environment's own keys. `structure` is the same
+    with text for every key, as TensorFlow needs.
     """
 
     def __init__(self, space: Any) -> None:
         self.size = 0
-        self.structure = self._lay_out(space)
+        self.raw_structure = self._lay_out(space)
+        self.structure = _map(lambda leaf: leaf, self.raw_structure, key=str)
         self.leaves: list[Leaf] = tf.nest.flatten(self.structure)
-        narrow = all(leaf.fits_float32 for leaf in self.leaves)
-        self.dtype = np.dtype(np.float32 if narrow else np.float64)
+        self.mask: Leaf | None = None
         self._example: Any = None  # a raw observation, for the order of its keys
         if self.size > MAX_OBSERVATION_SIZE:
             raise InputError(
                 f"an observation has {self.size} numbers; the limit is {MAX_OBSERVATION_SIZE}"
             )
+        # That of a row that loses nothing, and that of a row in an episode.
+        narrow = all(leaf.fits_float32 for leaf in self.leaves)
+        self.dtype = np.dtype(np.float32 if narrow else np.float64)
+        self.row_dtype = np.dtype(np.float32)
+        if self._byte_images and all(leaf.fits_byte for leaf in self.leaves):
+            self.dtype = self.row_dtype = np.dtype(np.uint8)
+        self.packing = self._packing()
 
     def _lay_out(self, space: Any) -> Any:
         kind = space_kind(space)
         if kind == "Dict":
-            if len({isinstance(key, str) for key in space.spaces}) > 1:
-                raise InputError(
-                    f"the keys of an observation mix text and numbers: {list(space.spaces)}"
-                )
-            return {key: self._lay_out(space.spaces[key]) for key in sorted(space.spaces)}
+            keys = sorted(space.spaces, key=str)
+            if len(set(map(str, keys))) < len(keys):
+                raise InputError(f"two keys of an observation read the same as text: {keys}")
+            return {key: self._lay_out(space.spaces[key]) for key in keys}
         if kind == "Tuple":
             return tuple(self._lay_out(part) for part in space.spaces)
-        if kind not in ("Box", "Discrete", "MultiBinary", "MultiDiscrete"):
-            raise InputError(f"observations must be Box, Discrete, Tuple or Dict, not {space}")
-        values = discrete_values(space) if kind == "Discrete" else None
-        leaf = Leaf(tuple(space.shape), np.dtype(space.dtype).name, self.size, values)
+        if kind in TEXT_KINDS:
+            leaf: Leaf = TextLeaf.of(space, self.size)
+        elif kind in ("Box", "Discrete", "MultiBinary", "MultiDiscrete"):
+            values = discrete_values(space) if kind == "Discrete" else None
+            leaf = Leaf(tuple(space.shape), np.dtype(space.dtype).name, self.size, values)
+        else:
+            raise InputError(
+                f"observations must be Box, Discrete, Text, Tuple or Dict, not {space}"
+            )
         self.size = leaf.columns.stop
         return leaf
+
+    def add_mask(self, size: int) -> None:
+        """From now on a row ends in so many columns, which say what actions are allowed."""
+        self.mask = Leaf((size,), "bool", self.size, None)
+        self.size = self.mask.columns.stop
+        self.packing = self._packing()
+
+    def masks(self, flat: Any) -> Any:
+        """[B, D] -> bool [B, M], as an array or a tensor. None where rows have no mask."""
+        return self.mask and flat[:, self.mask.columns] > 0
+
+    @property
+    def _byte_images(self) -> list[Leaf]:
+        return [leaf for leaf in self.leaves if leaf.image_shape and leaf.fits_byte]
+
+    def _packing(self) -> Packing | None:
+        images = tuple(leaf.columns for leaf in self._byte_images)
+        if not images or self.row_dtype == np.uint8:
+            return None
+        return Packing(images, np.delete(np.arange(self.size), np.r_[images]))
+
+    def pack(self, rows: np.ndarray) -> np.ndarray:
+        """[..., D] -> the form in which they are kept, with one byte a pixel."""
+        return self.packing.pack(rows) if self.packing else rows.astype(self.row_dtype, copy=False)
+
+    def unpack(self, packed: np.ndarray) -> np.ndarray:
+        return self.packing.unpack(packed) if self.packing else packed
+
+    @property
+    def row_bytes(self) -> int:
+        """Of a packed row."""
+        return self.pack(np.zeros(self.size)).nbytes
 
     def flatten(self, raw: Any) -> np.ndarray:
         """One raw observation -> [D]."""
@@ -113,63 +109,121 @@ class ObservationLayout:
 
     def copier(self) -> Callable[[Any], Any]:
         """Copies a raw observation, so that no environment can change it later."""
-        return _copier(self.structure)
+        return _copier(self.raw_structure)
 
     def parts(self, raws: Sequence[Any]) -> list[np.ndarray]:
         """B raw observations -> [B, size] for each leaf, in the type that the environment gave."""
         self._example = raws[0]
-        return _stack(self.structure, raws)
+        return _stack(self.raw_structure, raws)
 
     def parts_of_batch(self, batch: Any, count: int) -> list[np.ndarray]:
         """The same for one observation of a batched environment, whose arrays have `count` rows."""
-        paths = (path for path, _ in tree.flatten_with_path(self.structure))
-        arrays = (functools.reduce(operator.getitem, path, batch) for path in paths)
-        sizes = (math.prod(leaf.shape) for leaf in self.leaves)
-        return [np.reshape(x, (count, size)) for x, size in zip(arrays, sizes, strict=True)]
+        return [
+            leaf.stack(functools.reduce(operator.getitem, path, batch)).reshape(count, leaf.size)
+            for path, leaf in _paths(self.raw_structure)
+        ]
 
     def batch_of(self, flat: np.ndarray) -> Any:
         """[B, D] -> one observation of a batched environment."""
-        return tf.nest.map_structure(
-            lambda leaf: flat[:, leaf.columns].reshape(len(flat), *leaf.shape).astype(leaf.dtype),
-            self.structure,
-        )
+        return _map(lambda leaf: leaf.read(flat), self.raw_structure)
 
-    def join(self, parts: list[np.ndarray]) -> np.ndarray:
-        """[B, size] for each leaf -> [B, D]."""
+    def one_of_tensor(self, row: tf.Tensor) -> Any:
+        """[D] -> one observation, as tensors."""
+        return _map(lambda leaf: leaf.read_tensor(row), self.raw_structure)
+
+    def join(self, parts: list[np.ndarray], masks: np.ndarray | None = None) -> np.ndarray:
+        """[B, size] for each leaf -> [B, D]. Without `masks` [B, M], every action is allowed."""
+        if self.mask:
+            parts = [
+                *parts,
+                np.ones((len(parts[0]), self.mask.size), bool) if masks is None else masks,
+            ]
+        if self.dtype == np.uint8:
+            parts = list(map(_as_bytes, parts))
         return np.concatenate(parts, axis=1, dtype=self.dtype, casting="same_kind")
 
     def unflatten(self, flat: np.ndarray) -> list[Any]:
         """[B, D] -> B observations shaped as the environment gives them."""
-        return _unstack(self.structure, flat, self._example)
+        return _unstack(self.raw_structure, flat, self._example)
 
     def spec(self) -> Any:
-        """The nest of `tf.TensorSpec` of one raw observation."""
+        """The nest of `tf.TensorSpec` of one raw observation, in a dict with any mask."""
         specs = [
-            tf.TensorSpec(
-                leaf.shape, leaf.dtype, tensor_name("/".join(map(str, ("observation", *path))))
-            )
-            for path, leaf in tree.flatten_with_path(self.structure)
+            tf.TensorSpec(leaf.shape, leaf.dtype, _joined("observation", *path))
+            for path, leaf in _paths(self.structure)
         ]
-        return tf.nest.pack_sequence_as(self.structure, specs)
+        nest = tf.nest.pack_sequence_as(self.structure, specs)
+        if not self.mask:
+            return nest
+        return {"observation": nest, MASK: tf.TensorSpec(self.mask.shape, tf.bool, MASK)}
+
+    def input_specs(self) -> list[tf.TensorSpec]:
+        """The batched inputs of a signature that takes observations: float32, or strings."""
+        return [
+            tf.TensorSpec([None, *leaf.shape], leaf.dtype, name)
+            for name, leaf in self._input_leaves().items()
+        ]
+
+    def inputs(self, flat: np.ndarray) -> dict[str, np.ndarray]:
+        """[B, D] -> those inputs, by name."""
+        return {name: leaf.read(flat) for name, leaf in self._input_leaves().items()}
 
     def flatten_tensors(self, nest: Any) -> tf.Tensor:
-        """A nest of batched tensors -> [B, D]."""
-        parts = [tf.cast(part, tf.float32) for part in tf.nest.flatten(nest)]
-        return tf.concat([tf.reshape(p, [-1, p.shape[1:].num_elements()]) for p in parts], 1)
+        """Those inputs in their order, or batched tensors as `spec` nests them -> [B, D]."""
+        if self.mask and isinstance(nest, Mapping):
+            nest = [nest["observation"], nest[MASK]]
+        texts = (leaf for leaf in self.leaves if isinstance(leaf, TextLeaf))
+        parts = [
+            next(texts).columns_of(part)
+            if part.dtype == tf.string
+            else tf.reshape(tf.cast(part, tf.float32), [-1, part.shape[1:].num_elements()])
+            for part in tf.nest.flatten(nest)
+        ]
+        return tf.concat(parts, 1)
 
-    def features(self, flat: tf.Tensor) -> tf.Tensor:
-        """[B, D] -> [B, F], what a network should see: Discrete entries become one-hot."""
-        return tf.concat([leaf.features(flat) for leaf in self.leaves], axis=1)
+    def input_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: leaf.shape for name, leaf in self._input_leaves().items()}
+
+    def _input_leaves(self) -> dict[str, Leaf]:
+        """One for each key of a Dict. A nested part is flat, unless it holds text."""
+        parts, found = self.structure, dict[str, Leaf]()
+        named = list((parts if isinstance(parts, dict) else {"observation": parts}).items())
+        for key, part in named + [(MASK, self.mask)] * bool(self.mask):
+            leaves = list(_paths(part, (key,)))
+            if not isinstance(part, Leaf) and not any(isinstance(x, TextLeaf) for _, x in leaves):
+                size = sum(leaf.size for _, leaf in leaves)
+                leaves = [((key,), Leaf((size,), "float32", leaves[0][1].start, None))]
+            for path, leaf in leaves:
+                name = next(
+                    n for i in itertools.count() if (n := _joined(*path) + "_" * i) not in found
+                )
+                is_text = isinstance(leaf, TextLeaf)
+                found[name] = leaf if is_text else Leaf(leaf.shape, "float32", leaf.start, None)
+        return found
+
+    @property
+    def _sources(self) -> list[Leaf]:
+        """Of a row's columns."""
+        return [*self.leaves, self.mask] if self.mask else self.leaves
+
+    def features(self, flat: Any) -> tf.Tensor:
+        """[B, D] -> [B, F] float32, what a network should see: Discrete entries become one-hot."""
+        flat = tf.cast(flat, tf.float32)
+        return tf.concat([leaf.features(flat) for leaf in self._sources], axis=1)
+
+    def feature_slices(self) -> list[tuple[Leaf, slice]]:
+        """Where the features of each leaf stand, and those of any mask."""
+        ends = itertools.accumulate(leaf.width for leaf in self._sources)
+        return [(x, slice(end - x.width, end)) for x, end in zip(self._sources, ends, strict=True)]
 
     def nearest(self, features: tf.Tensor) -> tf.Tensor:
         """[B, F] -> [B, D], the observations whose features these most resemble."""
-        parts = tf.split(features, [leaf.width for leaf in self.leaves], 1)
-        return tf.concat([leaf.nearest(x) for leaf, x in zip(self.leaves, parts, strict=True)], 1)
+        return tf.concat([leaf.nearest(features[:, own]) for leaf, own in self.feature_slices()], 1)
 
     def one_hot_columns(self) -> np.ndarray:
-        """[F] bool, the features that come from Discrete entries."""
-        widths = [leaf.width for leaf in self.leaves]
-        return np.repeat([leaf.values is not None for leaf in self.leaves], widths)
+        """[F] bool, the features that come from Discrete entries, text or the mask."""
+        bits = [leaf.is_categorical or leaf is self.mask for leaf in self._sources]
+        return np.repeat(bits, [leaf.width for leaf in self._sources])
 
     @property
     def image_shape(self) -> tuple[int, ...]:
@@ -178,20 +232,23 @@ class ObservationLayout:
         is_image = isinstance(leaf, Leaf) and leaf.dtype == "uint8" and len(leaf.shape) == 3
         return leaf.shape if is_image else ()
 
-    def input_shapes(self) -> dict[str, tuple[int, ...]]:
-        """The float32 inputs of a signature that takes observations, in the order of the row."""
-        parts = self.structure
-        named = parts if isinstance(parts, dict) else {"observation": parts}
-        return {
-            tensor_name(key): part.shape
-            if isinstance(part, Leaf)
-            else (sum(math.prod(leaf.shape) for leaf in tf.nest.flatten(part)),)
-            for key, part in named.items()
-        }
-
     def column_names(self) -> list[str]:
         """Each column as a label's expression would name it."""
-        return list(_names(self.structure, "obs"))
+        names = [
+            name
+            for path, leaf in _paths(self.raw_structure)
+            for name in leaf.names("obs" + "".join(f"[{key!r}]" for key in path))
+        ]
+        return names + (self.mask.names(f"info[{MASK!r}]") if self.mask else [])
+
+    def number_columns(self) -> np.ndarray:
+        """The columns that hold no text."""
+        return np.r_[(slice(0), *(x.columns for x in self._sources if not isinstance(x, TextLeaf)))]
+
+    def shown(self, row: np.ndarray) -> str:
+        """[D] -> its numbers, and then its texts."""
+        texts = (repr(x.read(row[None])[0]) for x in self.leaves if isinstance(x, TextLeaf))
+        return " ".join([str(row[self.number_columns()]), *texts])
 
 
 def tensor_name(key: str) -> str:
@@ -200,25 +257,56 @@ def tensor_name(key: str) -> str:
 
 
 def space_kind(space: Any) -> str:
-    bases = (c.__name__ for c in type(space).__mro__ if c.__module__.startswith("gym"))
-    return next(bases, "")
+    bases = type(space).__mro__
+    own = (c.__name__ for c in bases if c.__module__.startswith("gym") or c.__name__ in TEXT_KINDS)
+    return next(own, "")
 
 
 def discrete_values(space: Any) -> range:
     return range(int(space.start), int(space.start + space.n))
 
 
+def _joined(*path: Any) -> str:
+    return tensor_name("/".join(map(str, path)))
+
+
+def _as_bytes(part: np.ndarray) -> np.ndarray:
+    narrow = part.astype(np.uint8, copy=False)
+    if narrow is not part and not np.array_equal(narrow, part):
+        raise ValueError("a number is no byte")
+    return narrow
+
+
+def _items(structure: Any) -> Any:
+    return structure.items() if isinstance(structure, Mapping) else enumerate(structure)
+
+
+def _paths(structure: Any, above: tuple = ()) -> Iterator[tuple[tuple, Leaf]]:
+    """Each leaf with the keys that lead to it, in the order of the row."""
+    if isinstance(structure, Leaf):
+        yield above, structure
+    else:
+        for key, part in _items(structure):
+            yield from _paths(part, (*above, key))
+
+
+def _map(function: Callable[[Leaf], Any], structure: Any, key: Callable = lambda k: k) -> Any:
+    if isinstance(structure, Leaf):
+        return function(structure)
+    mapped = {key(name): _map(function, part, key) for name, part in _items(structure)}
+    return mapped if isinstance(structure, Mapping) else tuple(mapped.values())
+
+
 def _stack(structure: Any, raws: Sequence[Any]) -> list[np.ndarray]:
     if isinstance(structure, Leaf):
-        return [np.array(raws).reshape(len(raws), math.prod(structure.shape))]
-    parts = structure.items() if isinstance(structure, Mapping) else enumerate(structure)
+        return [structure.stack(raws)]
+    parts = _items(structure)
     return [array for key, part in parts for array in _stack(part, [raw[key] for raw in raws])]
 
 
 def _unstack(structure: Any, flat: np.ndarray, example: Any) -> list[Any]:
     if isinstance(structure, Leaf):
-        column = flat[:, structure.columns].reshape(len(flat), *structure.shape)
-        column = column.astype(structure.dtype)
+        column = structure.read(flat)
         return list(column) if structure.values is None else column.tolist()
     is_dict = isinstance(structure, Mapping)
     keys = [k for k in example or structure if k in structure] if is_dict else range(len(structure))
@@ -228,6 +316,8 @@ def _unstack(structure: Any, flat: np.ndarray, example: Any) -> list[Any]:
 
 
 def _copier(structure: Any) -> Callable[[Any], Any]:
+    if isinstance(structure, TextLeaf):
+        return lambda text: text
     if isinstance(structure, Leaf):
         return np.array if structure.values is None else _integer  # type: ignore[return-value]
     if isinstance(structure, Mapping):
@@ -239,10 +329,3 @@ def _copier(structure: Any) -> Callable[[Any], Any]:
 
 def _integer(raw: Any) -> Any:
     return raw if type(raw) is int else np.asarray(raw).item()
-
-
-def _names(structure: Any, prefix: str) -> list[str]:
-    if isinstance(structure, Leaf):
-        return [prefix + "".join(f"[{i}]" for i in at) for at in np.ndindex(*structure.shape)]
-    parts = structure.items() if isinstance(structure, Mapping) else enumerate(structure)
-    return [name for key, part in parts for name in _names(part, f"{prefix}[{key!r}]")]

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from policies.spaces.observations import Leaf, ObservationLayout
+from policies.spaces.leaves import Leaf, TextLeaf
+from policies.spaces.observations import ObservationLayout
 from reinforcement_learning.labelling.readings import Reading, exact
 from wae_support.errors import InputError, unknown
 
@@ -150,6 +151,12 @@ class Compiler:
             ) if reading := _reading(other):
                 reading.text = text
                 return _apply(lambda x: x > 0, self._read(reading))
+            case (ast.Constant(str(text)), ast.Eq() | ast.In(), other) | (
+                other,
+                ast.Eq(),
+                ast.Constant(str(text)),
+            ) if not _reading(other):
+                return self._observed_text(other, text.encode(), whole=isinstance(op, ast.Eq))
             case _ if type(op) in _COMPARISONS:
                 return _apply(_COMPARISONS[type(op)], self._number(left), self._number(right))
         raise InputError("compare with <, <=, >, >=, ==, != or `in (…)`")
@@ -192,14 +199,40 @@ class Compiler:
         return lambda inputs: inputs.readings[index]
 
     def _observed(self, node: Any) -> Expression:
-        text, keys, names = ast.unparse(node), list[Any](), self._layout.column_names()
+        part, columns = self._locate(node)
+        if isinstance(part, TextLeaf):
+            name = ast.unparse(node)
+            raise InputError(f"{name} is text: write {name} == 'some text', or 'word' in {name}")
+        leaf = self._layout.leaves.index(part)
+        gather = _either(lambda x: exact(x[:, columns]), lambda x: tf.gather(x, columns, axis=1))
+        return lambda inputs: gather(inputs.parts[leaf])
+
+    def _observed_text(self, node: Any, text: bytes, whole: bool) -> Expression:
+        """Whether a text of the observation is this one, or else contains it."""
+        if not isinstance(part := self._locate(node)[0], TextLeaf):
+            raise InputError(f"{ast.unparse(node)} is compared with text, but it is a number")
+        if not (whole or text) or len(text) > part.room:
+            raise InputError(f"the text must have 1 to {part.room} bytes")
+        codes = np.frombuffer((text + b"\0" * whole)[: part.room], np.uint8).astype(np.float32)
+        starts = np.arange(1 if whole else part.room - len(codes) + 1)
+        leaf, windows = self._layout.leaves.index(part), starts[:, None] + np.arange(len(codes))
+        matches = _either(
+            lambda x: (x[:, windows] == codes).all(2),
+            lambda x: tf.reduce_all(tf.gather(x, windows, axis=1) == codes, 2),
+        )
+        return lambda inputs: _QUANTIFIERS["any"](matches(inputs.parts[leaf]))
+
+    def _locate(self, node: Any) -> tuple[Leaf, np.ndarray]:
+        """The leaf that `obs[…]` names, and the columns within it."""
+        text, keys = ast.unparse(node), list[Any]()
+        names = [name for name in dict.fromkeys(self._layout.column_names()) if name[:3] == "obs"]
         entries = ", ".join(names) if len(names) < 9 else f"{names[0]} to {names[-1]}"
         wrong = InputError(f"{text} is no part of the observation, which has {entries}")
         try:
             while isinstance(node, ast.Subscript):
                 key = _key(node.slice)
                 keys, node = [key, *keys], node.value
-            part = self._layout.structure
+            part = self._layout.raw_structure
             while not isinstance(part, Leaf):
                 first, *rest = keys[0] if isinstance(keys[0], tuple) else [keys[0]]
                 part, keys = part[first], [tuple(rest), *keys[1:]] if rest else keys[1:]
@@ -209,9 +242,7 @@ class Compiler:
             raise wrong from error
         if not (isinstance(node, ast.Name) and node.id == "obs" and len(columns)):
             raise wrong
-        leaf = self._layout.leaves.index(part)
-        gather = _either(lambda x: exact(x[:, columns]), lambda x: tf.gather(x, columns, axis=1))
-        return lambda inputs: gather(inputs.parts[leaf])
+        return part, columns
 
 
 def _key(node: Any) -> Any:

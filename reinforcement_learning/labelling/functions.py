@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from policies.spaces.observations import ObservationLayout
@@ -22,24 +23,22 @@ class Traced(NamedTuple):
 
 
 def trace(function: Callable[[Any], Any], layout: ObservationLayout) -> Traced:
-    """`function` sees one observation, shaped as the environment gives it, in `layout.dtype`."""
+    """`function` sees one observation, shaped as the environment gives it, as floats or text."""
+    size, dtype = layout.leaves[-1].columns.stop, _floats(layout)
 
-    @tf.function(input_signature=[tf.TensorSpec([layout.size], layout.dtype)])
+    @tf.function(input_signature=[tf.TensorSpec([size], dtype)])
     def of_one(row: tf.Tensor) -> tf.Tensor:
-        observation = tf.nest.map_structure(
-            lambda leaf: tf.reshape(row[leaf.columns], leaf.shape), layout.structure
-        )
-        return tf.reshape(tf.cast(function(observation), tf.bool), [])
+        return tf.reshape(tf.cast(function(layout.one_of_tensor(row)), tf.bool), [])
 
-    @tf.function(input_signature=[tf.TensorSpec([None, layout.size], layout.dtype)])
+    @tf.function(input_signature=[tf.TensorSpec([None, size], dtype)])
     def of_many(rows: tf.Tensor) -> tf.Tensor:
         return tf.vectorized_map(of_one, rows, warn=False)
 
     try:
-        return Traced(of_many.get_concrete_function(), layout.dtype)
+        return Traced(of_many.get_concrete_function(), dtype)
     except Exception as error:
         cause = describe(error)[-200:]
-        raise InputError(f"TensorFlow cannot trace it on {layout.dtype}: {cause}") from error
+        raise InputError(f"TensorFlow cannot trace it on {dtype}: {cause}") from error
 
 
 def save_traced(path: Path, functions: Mapping[str, Traced]) -> None:
@@ -57,4 +56,8 @@ def load_traced(path: Path, name: str, layout: ObservationLayout) -> Traced:
         saved.signatures[f"label_{name}"]
     except Exception as error:  # the loader raises many unrelated types on a damaged file
         raise InputError(f"{path}: missing or damaged") from error
-    return Traced(lambda rows: saved.signatures[f"label_{name}"](rows)["output_0"], layout.dtype)
+    return Traced(lambda rows: saved.signatures[f"label_{name}"](rows)["output_0"], _floats(layout))
+
+
+def _floats(layout: ObservationLayout) -> np.dtype:
+    return np.promote_types(layout.dtype, np.float32)

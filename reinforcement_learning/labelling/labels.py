@@ -52,14 +52,14 @@ class Labels:
                 f"at most {MAX_STATE_LABELS} labels may read the observation alone, "
                 f"and {MAX_EVENT_LABELS} the reward or info"
             )
-        zeros = [np.zeros((1, leaf.columns.stop - leaf.start)) for leaf in layout.leaves]
+        zeros = [np.zeros((1, leaf.size)) for leaf in layout.leaves]
         one = np.zeros((1, 1))
         for name in (name for name in self.names if not compiled[name].readings):
             self._truth(name, Inputs(zeros, one))
 
     def of_states(self, observations: Any) -> tf.Tensor:
-        """[B, D] float32 -> [B, state labels] bool: the bits that the encoder sees."""
-        rows = tf.convert_to_tensor(observations, tf.float32)
+        """[B, D] -> [B, state labels] bool: the bits that the encoder sees, on float32."""
+        rows = tf.cast(observations if self.state_count else observations[:, :0], tf.float32)
         inputs = Inputs([rows[:, leaf.columns] for leaf in self._layout.leaves])
         false = tf.zeros([tf.shape(rows)[0], 1], tf.bool)
         held = [false | self._compiled[n].evaluate(inputs) for n in self.names[: self.state_count]]

@@ -51,14 +51,7 @@ class Collector:
         )
         steps = rollout.stream(pool, exploring, count)
         rows = n_step(steps, settings.n_step, settings.discount)
-        stored = np.uint8 if pool.observations.image_shape else np.float32
-        self.replay.add(
-            rows._replace(
-                observation=rows.observation.astype(stored),
-                action=to_unit(rows.action, pool.actions),
-                next_observation=rows.next_observation.astype(stored),
-            )
-        )
+        self.replay.add(rows._replace(action=to_unit(rows.action, pool.actions)))
         self.steps += len(steps.reward)
         return steps
 

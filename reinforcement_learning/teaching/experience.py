@@ -36,7 +36,9 @@ def n_step(steps: Transitions, n: int, discount: float) -> Experience:
         reward[more] += weight[more] * steps.reward[last[more]]
         weight[more] *= discount
     weight[steps.terminated[last]] = 0
-    return Experience(steps.observation, steps.action, reward, weight, steps.next_observation[last])
+    return Experience(
+        steps.observation, steps.action, reward, weight, steps.rows[steps.target[last]]
+    )
 
 
 class ExtendedEpsilonGreedy:

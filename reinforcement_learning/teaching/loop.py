@@ -153,7 +153,7 @@ def _play(pool: EnvPool, policy: Policy, seeds: np.ndarray) -> Evaluation:
     parts = []
     for first in range(0, len(seeds), at_once):
         played = rollout.play(pool, policy, seeds[first : first + at_once])
-        last = played.steps.next_observation[played.starts + played.lengths - 1]
+        last = played.observations()[np.cumsum(played.lengths + 1) - 1]
         parts.append((played.returns(), played.lengths, last))
     return Evaluation(*map(np.concatenate, zip(*parts, strict=True)))
 

@@ -46,13 +46,13 @@ class Features(tf.Module):
         if self.image_shape:  # one scale for all pixels, since a convolution treats them alike
             self._standardiser.fit(BYTES)
         elif data is not None:
-            expanded = self._expand(tf.constant(data)).numpy()
+            expanded = self._expand(data).numpy()
             # A rare state's one-hot column would get a huge scale.
             expanded[:, one_hot] = np.resize([1, -1], (len(data), 1))
             self._standardiser.fit(expanded)
 
     def __call__(self, observations: tf.Tensor) -> tf.Tensor:
-        return self._standardiser(self._expand(tf.cast(observations, tf.float32)))
+        return self._standardiser(self._expand(observations))
 
 
 class Preprocessing(NamedTuple):

@@ -149,8 +149,7 @@ def test_mixing_switches_with_probability_epsilon_and_passes_uniform_draws_on():
 
 
 def test_the_replay_buffer_keeps_the_newest_rows_also_after_a_restore():
-    steps = rollout.play(ladder(), climb, np.arange(9)).steps
-    steps = steps._replace(seed=np.arange(len(steps.seed)))
+    steps = Context(*np.tile(np.arange(17), (len(Context._fields), 1)))
     buffer, restored = ReplayBuffer(10), ReplayBuffer(10)
     buffer.add(steps.take(slice(13)))
     restored.restore(buffer.rows(), 13)

@@ -50,14 +50,15 @@ def run(monkeypatch, *arguments):
 
 def test_n_step_stops_at_termination_but_bootstraps_where_the_data_ends():
     seed, step = np.array([7, 5, 7, 5, 7, 5, 7]), np.array([0, 3, 1, 4, 2, 5, 3])
-    place = (10 * seed + step)[:, None]
+    place = 10 * seed + step
     steps = Transitions(
         *[np.zeros(7)] * len(Transitions._fields),
     )._replace(
-        observation=place,
-        next_observation=place + 1,
+        rows=np.arange(80)[:, None],
+        source=place,
+        target=place + 1,
         reward=np.array([8.0, 1, 16, 2, 32, 4, 64]),
-        terminated=place[:, 0] == 55,
+        terminated=place == 55,
         seed=seed,
         step=step,
     )

@@ -71,10 +71,7 @@ def replay_one(evidence: Evidence, player: Player, name: str, seed: int) -> tupl
     seeds = recording.batch_of(evidence, name, seed) if player.pool.lockstep else np.array([seed])
     with tf.device(CPU):
         played = rollout.play(player.pool, policy, seeds)
-    mine = played.seeds == seed
-    episode = Episodes(
-        played.seeds[mine], played.lengths[mine], played.steps.take(played.steps.seed == seed)
-    )
+    episode = played.between(mine := played.seeds.tolist().index(seed), mine + 1)
     (again,) = recording.unpack(recording.record(episode, player.pool.labels.names), [0])
     return episode, all(before.matches(again) for before in recorded)
 

@@ -46,13 +46,18 @@ def record(episodes: Episodes, label_names: tuple[str, ...]) -> Traces:
     )
     ends = np.cumsum(episodes.lengths + 1).tolist()
     signatures = [
-        zlib.crc32(rewards[start:end].data, zlib.crc32(observations[start:end].data))
+        zlib.crc32(rewards[start:end].data, _checksum(observations[start:end]))
         for start, end in zip([0, *ends], ends, strict=False)
     ]
     weighted = episodes.steps.checksum * (2 * episodes.steps.step + 1).astype(np.uint64)
     folded = np.add.reduceat(weighted, episodes.starts) % np.uint64(2**31 - 1)
     measures = {"signature": np.array(signatures), "info_signature": folded.astype(np.int64)}
     return dataclasses.replace(make_traces(episodes, label_names), measures=measures)
+
+
+def _checksum(observations: np.ndarray) -> int:
+    """Of their numbers as float32, however they are kept."""
+    return zlib.crc32(observations.astype(np.float32, copy=False).data)
 
 
 def with_actions(traces: Traces, episodes: Episodes, first: int) -> Traces:

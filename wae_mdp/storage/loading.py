@@ -1,7 +1,6 @@
 """A saved model, used through its signatures: those, and not our objects, are what is certified."""
 
 import functools
-import math
 from pathlib import Path
 from typing import Any
 
@@ -45,13 +44,9 @@ class SavedModel:
 
     def encode(self, observations: np.ndarray) -> np.ndarray:
         """[B, D] -> states [B]."""
-        shapes = self._layout.input_shapes()
-        cuts = np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1]
-        parts = zip(shapes.items(), np.split(observations, cuts, axis=1), strict=True)
-        inputs = {
-            k: x.reshape(len(x), *shape).astype(np.float32, copy=False) for (k, shape), x in parts
-        }
-        return self("encode", **inputs)["state"]
+        return in_chunks(
+            lambda rows: self("encode", **self._layout.inputs(rows))["state"], observations
+        )
 
     def choose(self, states: np.ndarray, draws: np.ndarray) -> np.ndarray:
         """The latent actions that `act` takes."""
