@@ -13,6 +13,11 @@ class CertificateSettings(Checked):
     property_files: tuple[str, ...] = setting(
         (), "A file of more properties.", flag="property_file"
     )
+    observation_names: str = setting(
+        "",
+        "Names for the numbers of an observation, in order: x,speed. Labels may use them, and "
+        "the report does. A Dict's keys are in alphabetical order. A blank skips a number.",
+    )
     episodes: int = setting(
         1000,
         "Held-out episodes of each policy; some more while a threshold is undecided.",

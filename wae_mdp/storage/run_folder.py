@@ -20,16 +20,19 @@ POLICY, MODEL, TEACHER_MODEL, TEACHER, LABELS = (
     "teacher",
     "labels",
 )
+MONITOR, SHIELD, STATES = "monitor", "shield", "states.npz"
+EXAMPLES = "episodes/examples.npz"
 SAMPLE, TERMS = "episodes/sample.npz", "episodes/terms.json"
 SAMPLED = "sample"  # in place of a policy, for the traces of the episodes in `SAMPLE`
 # In the order of removal, so that a folder that is being emptied never looks finished.
 ENTRIES = (
     *(CERTIFICATE, REPORT, EPISODES, TRAINING, MODEL, TEACHER_MODEL, POLICY),
+    *(MONITOR, SHIELD, STATES),
     *(LOGS, CHECKPOINT, TEACHER, LABELS, FLAGS),
 )
 _SAVED_MODEL = r"(saved_model|fingerprint)\.pb|policy_specs\.pbtxt|variables/variables\.[\w-]+"
-PATTERNS = dict.fromkeys((POLICY, MODEL, TEACHER_MODEL, LABELS), _SAVED_MODEL) | {
-    EPISODES: r"[\w-]+/\d{10}\.npz|sample\.npz|terms\.json",
+PATTERNS = dict.fromkeys((POLICY, MODEL, TEACHER_MODEL, LABELS, MONITOR, SHIELD), _SAVED_MODEL) | {
+    EPISODES: r"[\w-]+/\d{10}\.npz|(sample|examples)\.npz|terms\.json",
     LOGS: r"events\.out\.tfevents\.[^/]+",
     TEACHER: r"[^./][^/]*(/[^./][^/]*)*",  # its digest covers the visible files
 }
@@ -60,7 +63,8 @@ def _unrecorded(run: Path) -> Iterator[str]:
     """The entries of a run of format 1, which kept no record of them."""
     with contextlib.suppress(InputError, KeyError, TypeError):
         if (run / TRAINING).exists() and read_json(run / TRAINING)["training"]["teacher_hash"]:
-            yield from (entry for entry in ENTRIES if entry not in (TEACHER_MODEL, LABELS, TEACHER))
+            yield from (CERTIFICATE, REPORT, EPISODES, TRAINING, MODEL, POLICY)
+            yield from (FLAGS, CHECKPOINT, LOGS)
             yield from [TEACHER] * (len(list((run / TEACHER).glob("*"))) == 1)
         elif "facts" in read_arrays(run / CHECKPOINT):
             yield from (FLAGS, CHECKPOINT, LOGS)
