@@ -27,7 +27,7 @@ from policies.spaces.observations import ObservationLayout
 from reinforcement_learning.labelling.labels import Labels
 from reinforcement_learning.rollout import Episodes
 from wae_mdp.latent.distributions import BitFlow, IndependentBits, bernoulli, categorical, centre
-from wae_mdp.latent.settings import ModelSettings
+from wae_mdp.latent.settings import DEFAULT_LATENT_SIZE, ModelSettings
 
 # (features, free bits) -> a tf.Module or Keras model from [B, features] to logits [B, free bits]
 EncoderBuilder = Callable[[int, int], Any]
@@ -41,7 +41,7 @@ ONE_HOT_SCALE = 0.25  # in place of the deviation, which is tiny for a rare valu
 def latent_size(settings: ModelSettings, labels: Labels) -> int:
     """Labels that leave too few free bits widen the code."""
     exact = 1 + labels.state_count
-    return max(settings.latent_size, exact + MIN_FREE_BITS)
+    return max(settings.latent_size or DEFAULT_LATENT_SIZE, exact + MIN_FREE_BITS)
 
 
 class LatentModel(tf.Module):
@@ -104,6 +104,9 @@ class LatentModel(tf.Module):
         self.feature_scale.scale.assign(tf.where(one_hot, ONE_HOT_SCALE, self.feature_scale.scale))
         if not self.actions.discrete:
             self.action_scale.fit(teacher.steps.action.reshape(-1, self.action_size))
+
+    def values(self) -> list[np.ndarray]:
+        return [variable.numpy() for variable in self.variables]
 
     def features(self, observation: tf.Tensor) -> tf.Tensor:
         """[B, D] -> [B, F], standardised."""

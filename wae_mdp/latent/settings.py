@@ -4,7 +4,7 @@ import dataclasses
 
 from wae_support.settings import Checked, setting
 
-MAX_LATENT_SIZE = 32
+DEFAULT_LATENT_SIZE, MAX_LATENT_SIZE = 15, 32
 MIN_TEMPERATURE = 0.005
 ACTIVATIONS = ("relu", "leaky_relu", "tanh", "silu", "smooth_elu")
 
@@ -15,9 +15,10 @@ def _temperature(default: float, of: str) -> float:
 
 @dataclasses.dataclass(frozen=True)
 class ModelSettings(Checked):
-    latent_size: int = setting(
-        15,
-        "Bits of a latent state, with reset and the labels. Labels that do not fit widen it.",
+    latent_size: int | None = setting(
+        None,
+        "Bits of a latent state, with reset and the labels. Labels that do not fit widen it. "
+        f"By default {DEFAULT_LATENT_SIZE}, and more if the latent policy stays behind.",
         low=1,
         high=MAX_LATENT_SIZE,
     )

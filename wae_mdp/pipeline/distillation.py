@@ -17,6 +17,7 @@ from verification.statistical.terms import read_certificate
 from wae_mdp.certification import admission, replay_tests
 from wae_mdp.certification.recording import record
 from wae_mdp.inputs.task import Task
+from wae_mdp.latent.model import latent_size
 from wae_mdp.pipeline import certification, fitting, issuing, resuming, teacher_verdict
 from wae_mdp.pipeline.preparation import Extensions, prepare
 from wae_mdp.pipeline.second_process import SecondProcess
@@ -92,7 +93,7 @@ def fit(
     second = second or SecondProcess(settings, task, allowed=False)
     done = (run / run_folder.TRAINING).exists() and not settings.overwrite
     model, inputs = settings.model, task.pool.observations.size
-    networks = [inputs, *model.encoder_layers], [model.latent_size, *model.layers]
+    networks = [inputs, *model.encoder_layers], [latent_size(model, task.labels), *model.layers]
     with tf.device(device_for(settings.training.batch_size, *networks)):
         trainer = None if done else _ready(run, settings, task, extensions, reporter)
         resuming.claim(run, settings)
@@ -126,8 +127,7 @@ def _train_beside(
     if not (run / run_folder.CERTIFICATE).exists():
         second.request(("teacher", Purpose.HELD_OUT), count, length)
     _train(run, trainer, settings.training.max_steps, extensions, reporter)
-    weights = [variable.numpy() for variable in trainer.policy.model.variables]
-    second.request(("latent", Purpose.HELD_OUT), count, progress.best_length, weights)
+    second.request(("latent", Purpose.HELD_OUT), count, progress.best_length, trainer.policy.model)
     second.finish()
 
 
@@ -136,7 +136,10 @@ def _ready(
 ) -> Trainer:
     """Writes nothing, so that input which only episodes show to be bad loses no earlier run."""
     checkpoint, given = Checkpoint(run / run_folder.CHECKPOINT), settings.certificate
-    parts = settings.model, settings.objective, settings.training
+    model = settings.model
+    if settings.extraction.transitions == "network":  # it enumerates the codes, so none may grow
+        model = dataclasses.replace(model, latent_size=latent_size(model, task.labels))
+    parts = model, settings.objective, settings.training
     trainer = Trainer(
         task, settings.seed, parts, checkpoint, extensions.extra_loss, extensions.encoder
     )
@@ -190,6 +193,9 @@ def _train(
                     f"return {point['return']:.4g} of {progress.teacher_return:.4g}", False
                 )
             bar.update(point["step"] - bar.n)
+            if (bits := trainer.policy.model.size) > point["bits"]:
+                behind = ", ".join(point["shortfalls"])
+                reporter.say(f"behind the teacher in {behind}: the code grows to {bits} bits")
             if extensions.on_round:
                 extensions.on_round(progress)
 

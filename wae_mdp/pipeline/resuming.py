@@ -16,6 +16,8 @@ from wae_support.errors import InputError
 from wae_support.files import write_text
 
 COMPARE = "make a second run in another folder, and give both to wae_mdp.compare"
+# Release 0.1.0 wrote these where a run's flags now have no line.
+FORMER_DEFAULTS = {"--latent_size=15", "--batch_size=256"}
 
 
 def check_claim(run: Path, settings: RunSettings) -> None:
@@ -85,7 +87,7 @@ def difference(run: Path, settings: RunSettings, part: Callable[[RunSettings], R
     """A flag in which that part of the run's settings differs from these, if any does."""
     both = recorded_settings(run), settings
     old, new = ({line.strip() for line in command.arguments(part(s))} for s in both)
-    return command.name_of(min(old ^ new, default=""))
+    return command.name_of(min((old ^ new) - FORMER_DEFAULTS, default=""))
 
 
 def _repeatable(settings: RunSettings) -> RunSettings:

@@ -9,10 +9,7 @@ import contextlib
 import copy
 import multiprocessing
 from concurrent import futures
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from wae_mdp.parallel import episode_job
 from wae_mdp.pipeline.settings import RunSettings
@@ -21,6 +18,7 @@ if TYPE_CHECKING:
     from reinforcement_learning.rollout import Episodes
     from reinforcement_learning.simulation.seeds import Purpose
     from wae_mdp.inputs.task import Task
+    from wae_mdp.latent.model import LatentModel
 
 MIN_STEPS = 30_000  # of one request, for a process to be worth its start
 MAX_SHARE, MAX_NUMBERS = 0.15, 2**23  # of one request: of the budget, and in its observations
@@ -45,9 +43,9 @@ class SecondProcess:
         self._delivered: dict[Request, Episodes] = {}
 
     def request(
-        self, what: Request, count: int, length: float, weights: list[np.ndarray] | None = None
+        self, what: Request, count: int, length: float, latent: "LatentModel | None" = None
     ) -> None:
-        """The first `count` episodes, of about this length. `weights` are the latent model's."""
+        """The first `count` episodes, of about this length: the teacher's, or those of `latent`."""
         task, steps = self._task, count * length
         most = min(MAX_SHARE * task.budget, MAX_NUMBERS / task.pool.observations.size)
         if not self._allowed or steps > most or (steps < MIN_STEPS and not self._process):
@@ -60,7 +58,7 @@ class SecondProcess:
             self._process = context.Process(target=_serve, args=arguments)
             self._process.start()
             theirs.close()
-        self._requests.put((what[1], count, weights))
+        self._requests.put((what[1], count, latent and (latent.settings, latent.values())))
         self._awaited.append(what)
 
     def finish(self) -> None:
@@ -93,19 +91,20 @@ def _serve(settings: RunSettings, requests: Any, results: Any) -> None:
     from reinforcement_learning import rollout
     from reinforcement_learning.simulation.seeds import episode_seeds
     from wae_mdp.pipeline.preparation import Extensions, prepare
-    from wae_mdp.training.checkpoint import Checkpoint
-    from wae_mdp.training.trainer import Trainer
+    from wae_mdp.training.building import assign, latent_policy
 
-    parts = settings.model, settings.objective, settings.training
     # A thread sends, so that this plays on while nobody reads.
     with futures.ThreadPoolExecutor(1) as sender, contextlib.suppress(Exception):
         task = prepare(settings, Extensions())
         with contextlib.closing(task.pool):
-            latent = Trainer(task, settings.seed, parts, Checkpoint(Path())).policy
-            for purpose, count, weights in iter(requests.get, None):
-                for variable, value in zip(latent.model.variables, weights or (), strict=False):
-                    variable.assign(value)
+            for purpose, count, model in iter(requests.get, None):
+                policy = task.teacher
+                if model:
+                    shape, values = model
+                    latent = latent_policy(task, shape, settings.objective.objective)
+                    assign(latent.model.variables, values)
+                    policy = latent.act
                 seeds = episode_seeds(settings.seed, purpose, count)
-                played = rollout.play(task.pool, latent.act if weights else task.teacher, seeds)
+                played = rollout.play(task.pool, policy, seeds)
                 seen = copy.deepcopy((task.labels.readings, task.labels.unset_at_start))
                 sender.submit(results.send, (played, seen))

@@ -11,6 +11,7 @@ from wae_mdp.abstraction import counting, model_error
 from wae_mdp.abstraction.encoded_episodes import EncodedEpisodes
 from wae_mdp.inputs.task import Task
 from wae_mdp.latent.policy import LatentPolicy
+from wae_mdp.training import shortfalls
 from wae_mdp.training.progress import Progress
 from wae_mdp.training.settings import TrainingSettings
 from wae_support.batching import in_chunks
@@ -44,6 +45,8 @@ class Evaluator:
         teacher = self.play(task.teacher, count)
         progress.teacher_return = teacher.returns().mean()
         progress.teacher_returns = teacher.returns().tolist()
+        measures = shortfalls.measure(task, teacher)
+        progress.teacher_measures = {name: values.tolist() for name, values in measures.items()}
         progress.length = progress.teacher_length = teacher.lengths.mean()
         few = task.affordable(min(count, RANDOM_EPISODES), task.pool.horizon, share)
         random = self.play(rollout.uniform(task.pool), few)

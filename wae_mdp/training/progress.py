@@ -21,10 +21,14 @@ class Progress:
     best_step: int = 0
     best_return: float = -math.inf
     best_length: float = 0
+    best_shortfalls: list[str] = dataclasses.field(default_factory=list)
+    growths: int = 0  # how often the code has grown
+    best_growths: int = 0
     done: bool = False
     seconds: float = 0
     seconds_a_step: float = 0  # of the environment
     teacher_returns: list[float] = dataclasses.field(default_factory=list)  # of each episode
+    teacher_measures: dict[str, list[float]] = dataclasses.field(default_factory=dict)  # the same
     seeding_faults: list[str] = dataclasses.field(default_factory=list)
     history: list[dict] = dataclasses.field(default_factory=list)
 

@@ -17,7 +17,9 @@ class ObjectiveSettings(Checked):
     learning_rate: float = setting(3e-3, "Adam's rate for the model.", low=1e-9, high=1e9)
     adam_beta_1: float = setting(0.9, "Adam's β₁.", low=0, high=0.9999)
     adam_beta_2: float = setting(0.999, "Adam's β₂.", low=0, high=0.999999)
-    imitation_weight: float = _weight(10.0, "closed_form: weight of imitating the teacher.")
+    imitation_weight: float = _weight(
+        10.0, "closed_form: weight of imitating the teacher. It rises when the code grows."
+    )
     reconstruction_weight: float = _weight(
         0.0, "closed_form: weight of the decoder's error on the encoder. The decoder always learns."
     )

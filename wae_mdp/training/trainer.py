@@ -6,39 +6,33 @@ import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import tensorflow as tf
 
 from reinforcement_learning import rollout
 from reinforcement_learning.learning.learner import Learner
 from reinforcement_learning.learning.replay_buffer import ReplayBuffer
 from wae_mdp.inputs.task import Task
-from wae_mdp.latent.model import EncoderBuilder, LatentModel
-from wae_mdp.latent.policy import LatentPolicy
+from wae_mdp.latent.model import EncoderBuilder
 from wae_mdp.latent.settings import ModelSettings
-from wae_mdp.training import migration
+from wae_mdp.training import growth, migration, shortfalls
+from wae_mdp.training.building import OBJECTIVES, assign, latent_policy
 from wae_mdp.training.checkpoint import Checkpoint
 from wae_mdp.training.collection import collect
 from wae_mdp.training.evaluation import Evaluator
-from wae_mdp.training.objectives.adversarial import Adversarial
 from wae_mdp.training.objectives.base import ExtraLoss
-from wae_mdp.training.objectives.closed_form import ClosedForm
-from wae_mdp.training.objectives.variational import Variational
 from wae_mdp.training.progress import Progress
 from wae_mdp.training.samples import Samples
 from wae_mdp.training.settings import ObjectiveSettings, TrainingSettings
 from wae_support.errors import InputError
 
-OBJECTIVES: dict[str, type[ClosedForm | Adversarial | Variational]] = {
-    "closed_form": ClosedForm,
-    "adversarial": Adversarial,
-    "variational": Variational,
-}
 CHECKPOINT_FORMAT = 2
 BRIEF_EVALUATION = 32  # how many times fewer episodes it plays than a full one
 MAX_BATCH_BYTES = 2**26  # of the batches of one call
+RETURN_SHORTFALL = 0.02  # of the gap to random play: a smaller loss is not worth a longer code
 
 
 class Trainer:
+    """`policy` is replaced when the code grows."""
+
     def __init__(
         self,
         task: Task,
@@ -48,26 +42,29 @@ class Trainer:
         extra_loss: ExtraLoss | None = None,
         encoder: EncoderBuilder | None = None,
     ) -> None:
-        model, objective, training = settings
+        self._model_settings, self._objective_settings, training = settings
         self._seed, self._settings, self._task, self._checkpoint = seed, training, task, checkpoint
-        rng, kind, pool = self._rng(-1), OBJECTIVES[objective.objective], task.pool
-        self._model = LatentModel(
-            model,
-            pool.observations,
-            pool.actions,
-            task.labels,
-            rng,
-            autoregressive=kind.autoregressive,
-            uniform_prior=kind.uniform_prior,
-            encoder=encoder,
-        )
-        self._objective = kind(self._model, objective, training, rng, extra_loss)
-        self.policy = LatentPolicy(self._model, self._objective.greedy)
-        self._learner = Learner(self._objective, seed)
+        self._extra_loss, self._encoder = extra_loss, encoder
+        self._build(growths=0)
         self._replay = ReplayBuffer(min(training.replay_size, task.budget))
         self._evaluator = Evaluator(task, seed)
-        self._best = self._values()
+        self._best = self._model.values()
         self.progress = Progress(task.teacher_hash)
+
+    def _build(self, growths: int) -> None:
+        """Untrained networks, and their optimiser."""
+        task, rng = self._task, self._rng(-1)
+        given = self._model_settings, self._objective_settings
+        model, objective = growth.grown(*given, task.labels, growths)
+        self.policy = latent_policy(task, model, objective.objective, rng, self._encoder)
+        self._model, self._growths = self.policy.model, growths
+        kind = OBJECTIVES[objective.objective]
+        self._objective = kind(self._model, objective, self._settings, rng, self._extra_loss)
+        self._learner = Learner(self._objective, self._seed)
+
+    def _resize(self, growths: int) -> None:
+        if growths != self._growths:
+            self._build(growths)
 
     def measure_teacher(
         self, reward_range: Sequence[float] | None, on_pilot: Callable[[float, float], None]
@@ -84,7 +81,7 @@ class Trainer:
         return played
 
     def train(self, on_round: Callable[[dict], None]) -> None:
-        """Leaves the model at the evaluation that had the best return."""
+        """Leaves the model as it was at the best evaluation."""
         progress, settings = self.progress, self._settings
         self._save()
         while not progress.done:
@@ -93,22 +90,37 @@ class Trainer:
                 self._replay.add(new)
             losses = self._update()
             full = progress.step % settings.cycle_steps == 0 or progress.step >= settings.max_steps
-            point = self._evaluate(full)
+            point = self._evaluate(full) | {"bits": self._model.size}
             progress.seconds += time.monotonic() - began
             point |= {"step": progress.step, "seconds": progress.seconds, "losses": losses}
             progress.history.append(point)
             caught_up = full and settings.early_stop and self._has_caught_up()
             progress.done = bool(caught_up or progress.step >= settings.max_steps)
+            if full and not progress.done and point["shortfalls"] and self._may_grow():
+                self._grow()
             if progress.done or self._checkpoint.is_due:
                 self._save()
             on_round(point)
         self._replay = ReplayBuffer(self._replay.capacity)  # fitting needs the room
-        _assign(self._model.variables, self._best)
+        self._resize(progress.best_growths)
+        assign(self._model.variables, self._best)
 
     def _has_caught_up(self) -> bool:
         progress = self.progress
         allowed = self._settings.return_tolerance * progress.return_gap
-        return progress.best_return >= progress.teacher_return - allowed
+        close = progress.best_return >= progress.teacher_return - allowed
+        return close and not progress.best_shortfalls
+
+    def _may_grow(self) -> bool:
+        """A size that was given stays, and so does the encoder that a user built for it."""
+        fixed = self._model_settings.latent_size or self._encoder or not self._objective.restarts
+        return not fixed and self.progress.growths < growth.MAX_GROWTHS
+
+    def _grow(self) -> None:
+        smaller = self._model
+        self.progress.growths += 1
+        self._build(self.progress.growths)
+        growth.inherit(self._model, smaller)
 
     def _update(self) -> dict[str, float]:
         """The steps of one round, which ends at the end of a cycle at the latest."""
@@ -140,17 +152,28 @@ class Trainer:
         point = self._evaluator.curve_point(self.policy, episodes)
         # A few episodes are easier or harder than all of them, as they were for the teacher.
         point["return"] += progress.teacher_return - np.mean(progress.teacher_returns[:count])
-        if full and point["return"] >= progress.best_return:
-            progress.best_step, progress.best_return = progress.step, point["return"]
-            progress.best_length = episodes.lengths.mean()
-            self._best = self._values()
+        if full:
+            point["shortfalls"] = self._shortfalls(shortfalls.measure(self._task, episodes))
+            self._keep_if_best(point["shortfalls"], point["return"], episodes.lengths.mean())
         return point
+
+    def _keep_if_best(self, behind: list[str], mean_return: float, length: float) -> None:
+        progress = self.progress
+        best = _rank(progress.best_shortfalls, progress.best_return)
+        if not progress.best_step or _rank(behind, mean_return) >= best:
+            progress.best_step, progress.best_growths = progress.step, progress.growths
+            progress.best_return, progress.best_length = mean_return, length
+            progress.best_shortfalls, self._best = behind, self._model.values()
+
+    def _shortfalls(self, latent: shortfalls.Measures) -> list[str]:
+        progress = self.progress
+        teacher = progress.teacher_measures | {shortfalls.RETURN: progress.teacher_returns}
+        tolerance = max(RETURN_SHORTFALL, self._settings.return_tolerance) * progress.return_gap
+        arrays = {name: np.array(values) for name, values in teacher.items()}
+        return shortfalls.find(self._task, latent, arrays, tolerance)
 
     def _rng(self, step: int) -> np.random.Generator:
         return np.random.default_rng([self._seed, step + 1])
-
-    def _values(self) -> list[np.ndarray]:
-        return [variable.numpy() for variable in self._model.variables]
 
     def _variables(self) -> list:
         return [*self._model.variables, *self._learner.state]
@@ -174,12 +197,18 @@ class Trainer:
         if self.progress.teacher_hash != self._task.teacher_hash:
             raise InputError(f"{checkpoint.path} has another teacher; --overwrite trains anew")
         self._task.pool.steps_taken = self.progress.environment_steps
+        if self.progress.growths and self._model_settings.latent_size:
+            raise InputError(
+                f"the code of {checkpoint.path} has grown, "
+                "which --latent_size and --transitions=network do not allow"
+            )
+        self._resize(self.progress.growths)
         try:
             if version == 1:
                 self._restore_format_1(groups)
             else:
                 self._best = groups["best"]
-                _assign(self._variables(), groups["variables"])
+                assign(self._variables(), groups["variables"])
         except (ValueError, IndexError) as error:  # shapes or counts differ
             message = f"{checkpoint.path} has other networks; --overwrite trains anew"
             raise InputError(message) from error
@@ -190,14 +219,14 @@ class Trainer:
         """An unfinished run continues with a new optimiser, and new critics."""
         progress = self.progress
         values = groups["best" if progress.done else "variables"]
-        _assign(self._model.variables, migration.model_values(self._model, values))
+        assign(self._model.variables, migration.model_values(self._model, values))
         self._best = migration.model_values(self._model, groups["best"])
         if progress.done and "reconstruction" not in progress.history[-1]["losses"]:
             episodes = self._evaluator.play(self.policy.act, progress.eval_episodes)
             migration.fit_decoder(self.policy, episodes.observations(), self._rng(progress.step))
-            self._best = self._values()
+            self._best = self._model.values()
 
 
-def _assign(variables: Sequence[tf.Variable], values: Sequence[np.ndarray]) -> None:
-    for variable, value in zip(variables, values, strict=True):
-        variable.assign(value)
+def _rank(behind: list[str], mean_return: float) -> tuple[int, float]:
+    """The return decides only between policies with as many other shortfalls."""
+    return -len(set(behind) - {shortfalls.RETURN}), mean_return

@@ -34,6 +34,7 @@ class ModelObjective(Objective):
     """Adds to a subclass's own terms the outcome's likelihood, and the user's terms."""
 
     greedy = False  # whether the deployed policy takes its likeliest action
+    restarts = False  # whether each cycle is a whole schedule, so that a longer code may begin one
     autoregressive, uniform_prior = True, False  # as `LatentModel` takes them
 
     def __init__(

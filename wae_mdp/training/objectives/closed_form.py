@@ -36,7 +36,7 @@ class ClosedForm(ModelObjective):
     behind its teacher.
     """
 
-    greedy = True
+    greedy = restarts = True
 
     def _build(self, rng: np.random.Generator) -> list[tf.Variable]:
         self._embedding = mlp(self.model.size, SMALL, EMBEDDING_SIZE, "relu", rng)
