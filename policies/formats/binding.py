@@ -1,79 +1,159 @@
-"""Fits a model's inputs to an environment's observations, and its outputs to the actions."""
+"""Makes a model a policy: feeds its inputs, carries its state, and reads its action."""
 
 import contextlib
-import dataclasses
-import math
 import re
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
 
 import numpy as np
-from tf_agents.utils import nest_utils
 
+from policies.formats import recurrence
+from policies.formats.memory import Memory
+from policies.formats.model import Arrays, Input, Model
+from policies.formats.model_inputs import bind_inputs, leaves_by_path, same_numbers
 from policies.spaces.actions import ActionLayout
-from policies.spaces.observations import Leaf, ObservationLayout
+from policies.spaces.observations import ObservationLayout
 from policies.spaces.policy import Context, Policy
-from wae_support.errors import InputError, describe
+from wae_support.errors import InputError, RunError, describe
 
 PROBED = 37  # rows of a trial batch
-
-Arrays = dict[str, np.ndarray]
-Feed = Callable[[np.ndarray], np.ndarray]  # flat observations [B, D] -> one input
-
-
-class Input(NamedTuple):
-    name: str
-    shape: tuple[int | None, ...]  # with the batch axis, if the model has one
-    dtype: np.dtype
-
-
-@dataclasses.dataclass(frozen=True)
-class Model:
-    """A network from a file. One that is random can be seeded, and is then run row by row.
-
-    `ordered` says that the file gives the order of `inputs`.
-    """
-
-    inputs: list[Input]
-    run: Callable[[Arrays], Arrays]
-    seed: Callable[[int], object] | None = None
-    ordered: bool = True
+# Names that tell the action among outputs of its shape, in order of preference
+_ACTION_NAMES = (r"deterministic_\w*actions?", r"\w+_actions?", "means?|mu|loc|logits")
+# Inputs that are known by name, as functions of each episode's step
+_SIGNALS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "episode_starts?|is_first": lambda steps: steps == 0,
+    "(.*/)?step_type": lambda steps: steps > 0,  # TF-Agents' FIRST is 0, and MID is 1
+    "seq_lens": np.ones_like,
+}
+_MASK = "(.*/)?action_masks?"
 
 
 def as_policy(model: Model, observations: ObservationLayout, actions: ActionLayout) -> Policy:
-    feeds, batch = _bind_inputs(model, observations)
-
-    def run(flat: np.ndarray) -> Arrays:
-        """Each output as [B, ...]. A model with a fixed batch gets rows repeated to fill it."""
-        filled = np.resize(flat, (batch, flat.shape[1])) if batch else flat
+    if bind_inputs(model.inputs, model.ordered, observations)[0] and not model.states:
+        return ModelPolicy(model, model.inputs, observations, actions)
+    unknown = [i for i in model.inputs if not (_signal(i) or re.fullmatch(_MASK, i.name))]
+    policies, errors = [], []
+    for reading, observed in recurrence.readings(model, unknown, observations):
         try:
-            outputs = model.run({name: feed(filled) for name, feed in feeds.items()})
-        except Exception as error:
-            raise InputError(f"the teacher failed: {describe(error):.300}") from error
-        return {
-            name: array[: len(flat)] if array.shape[:1] == (len(filled),) else array[None]
-            for name, array in outputs.items()
-        }
+            policies.append(ModelPolicy(reading, observed, observations, actions))
+        except InputError as error:
+            errors.append(error)
+    if policies:
+        return min(policies, key=lambda policy: policy.batch is not None)
+    taken = ", ".join(f"{wanted.name} {wanted.shape}" for wanted in model.inputs)
+    misfit = f"the teacher takes {taken}, but an observation has shape {shapes(observations)}"
+    if errors and not isinstance(errors[0], recurrence.NoStateError):
+        raise errors[0]
+    raise InputError(f"{misfit}; {errors[0]}" if errors else misfit)
 
-    probe = np.zeros((1, observations.size), np.float32)
-    output = _choose_output(alone := run(probe), actions)
-    if not (batch or model.seed):
-        batch = 1  # unless it keeps the rows of a batch apart, whatever it declares
-        with contextlib.suppress(Exception):
-            rows = np.repeat(probe, PROBED, 0)
-            together = model.run({name: feed(rows) for name, feed in feeds.items()})[output]
-            if together.shape == (PROBED, *alone[output].shape[1:]):
-                batch = None
 
-    def act(flat: np.ndarray, context: Context) -> np.ndarray:
-        size, parts = 1 if model.seed else batch or len(flat), []
+class ModelPolicy:
+    """Of the model's inputs, `observed` take the observation. `batch` is None where any fits."""
+
+    def __init__(
+        self,
+        model: Model,
+        observed: list[Input],
+        observations: ObservationLayout,
+        actions: ActionLayout,
+    ) -> None:
+        self._model, self._observations, self._actions = model, observations, actions
+        self._feeds, self.batch = bind_inputs(observed, model.ordered, observations)
+        others = [wanted for wanted in model.inputs if wanted not in observed]
+        self._masks = [wanted for wanted in others if re.fullmatch(_MASK, wanted.name)]
+        self._signals = {wanted: signal for wanted in others if (signal := _signal(wanted))}
+        carried = [i for i in others if i not in self._masks and i not in self._signals]
+        self._states, self.batch = recurrence.lay_out(model, carried, self.batch)
+        self._memories = [Memory(state.initial) for state in self._states]
+        self.uses_mask, self.has_memory = bool(self._masks), bool(self._states)
+        self._find_outputs()
+
+    def __call__(self, flat: np.ndarray, context: Context) -> np.ndarray:
+        model = self._model
+        masks = required_masks(self._observations, flat) if self.uses_mask else None
+        states = [memory.recall(context.seed, context.step) for memory in self._memories]
+        size, parts = 1 if model.seed else self.batch or len(flat), []
         for start in range(0, len(flat), size):
             if model.seed:
                 model.seed(seeds_from(context.draw[start : start + 1])[0])
-            parts.append(run(flat[start : start + size])[output])
-        return to_actions(np.concatenate(parts).reshape(len(flat), -1), actions)
+            count = min(size, len(flat) - start)
+            # A model with a fixed batch gets rows repeated to fill it.
+            rows = start + np.arange(self.batch or count) % count
+            outputs = self._run(flat, context.step, masks, states, rows)
+            parts.append(outputs[self._output].reshape(len(rows), -1)[:count])
+            for state, name, values in zip(self._states, self._next, states, strict=True):
+                values[start : start + count] = state.rows(outputs[name])[:count]
+        for memory, values in zip(self._memories, states, strict=True):
+            memory.keep(context.seed, values)
+        return to_actions(self._decoded(np.concatenate(parts)), self._actions)
 
-    return act
+    def _run(
+        self,
+        flat: np.ndarray,
+        steps: np.ndarray,
+        masks: np.ndarray | None,
+        states: list[np.ndarray],
+        rows: np.ndarray,
+    ) -> Arrays:
+        """The model's outputs on these rows. Without `masks`, every action is allowed."""
+        feed = {name: feed(flat[rows]) for name, feed in self._feeds.items()}
+        feed |= {s.name: s.fed(x[rows]) for s, x in zip(self._states, states, strict=True)}
+        feed |= {i.name: _shaped(signal(steps[rows]), i) for i, signal in self._signals.items()}
+        for wanted in self._masks:
+            allowed = np.ones((len(rows), wanted.shape[-1] or self._actions.count))
+            feed[wanted.name] = _shaped(allowed if masks is None else masks[rows], wanted)
+        try:
+            return self._model.run(feed)
+        except (InputError, RunError):
+            raise
+        except Exception as error:
+            raise InputError(f"the teacher failed: {describe(error):.300}") from error
+
+    def _find_outputs(self) -> None:
+        """Runs the model on zeros, to see its outputs and whether it takes a batch."""
+        zeros = np.zeros((1, self._observations.size), np.float32)
+        initial = [state.initial[None] for state in self._states]
+
+        def run(count: int) -> Arrays:
+            return self._run(zeros, np.zeros(1, int), None, initial, np.zeros(count, int))
+
+        alone = run(size := self.batch or 1)
+        self._next = recurrence.next_outputs(self._model, self._states, alone, size)
+        rows = {name: _first_row(x, size) for name, x in alone.items() if name not in self._next}
+        self._output = _choose_output(rows, self._actions)
+        if self.batch or self._model.seed:
+            return
+        self.batch = 1  # unless it keeps the rows of a batch apart, whatever it declares
+        with contextlib.suppress(InputError, ValueError):
+            together = run(PROBED)
+            states = [s.rows(together[n]) for s, n in zip(self._states, self._next, strict=True)]
+            alike = all(len(x) == PROBED and np.allclose(x, x[0], atol=1e-5) for x in states)
+            output, width = together[self._output], rows[self._output].size
+            if alike and output.size / PROBED == width == _first_row(output, PROBED).size:
+                self.batch = None
+
+    def _decoded(self, outputs: np.ndarray) -> np.ndarray:
+        """The parameters of a distribution stand for its mode."""
+        actions = self._actions
+        if outputs.shape[1] == _parameter_count(actions) and actions.categorical:
+            ends = np.cumsum(actions.high - actions.low + 1)[:-1]
+            chosen = [scores.argmax(1) for scores in np.split(outputs, ends, 1)]
+            return np.stack(chosen, 1) + actions.low.ravel()
+        if outputs.shape[1] == _parameter_count(actions):
+            outputs = np.split(outputs, 2, 1)[0]
+        if self._model.unit_actions and not actions.categorical:
+            low, high = (bound.ravel().astype(float) for bound in (actions.low, actions.high))
+            if np.isfinite(high - low).all():
+                return low + (outputs + 1) / 2 * (high - low)
+        return outputs
+
+
+def required_masks(observations: ObservationLayout, flat: np.ndarray) -> np.ndarray:
+    if (masks := observations.masks(flat)) is None:
+        raise InputError(
+            "the teacher needs an action mask, but the environment has neither "
+            "info['action_mask'] nor a method action_masks()"
+        )
+    return masks
 
 
 def to_actions(outputs: np.ndarray, actions: ActionLayout) -> np.ndarray:
@@ -114,128 +194,60 @@ def seeds_from(draws: np.ndarray) -> list[int]:
 
 
 def shapes(observations: ObservationLayout) -> str:
-    paths = nest_utils.flatten_with_joined_paths(observations.structure)
+    paths = leaves_by_path(observations).items()
     return ", ".join(f"{path} {leaf.shape}".strip() for path, leaf in paths)
 
 
-def _bind_inputs(
-    model: Model, observations: ObservationLayout
-) -> tuple[dict[str, Feed], int | None]:
-    """How to make each input, and the one batch size that the model takes, if it is fixed."""
-    inputs, pairs = model.inputs, _pair(model, observations)
-    bound = {wanted.name: found for wanted, leaf in pairs if (found := _feed(wanted, leaf))}
-    if not bound or len(bound) != len(inputs):
-        taken = ", ".join(f"{wanted.name} {wanted.shape}" for wanted in inputs)
-        extra = len(inputs) > len(observations.leaves)
-        raise InputError(
-            f"the teacher takes {taken}, but an observation has shape {shapes(observations)}"
-            + ("; a recurrent teacher, with a state as an input, cannot be used" if extra else "")
-        )
-    batch = next((size for _, size in bound.values() if size), None)
-    return {name: feed for name, (feed, _) in bound.items()}, batch
+def _signal(wanted: Input) -> Callable[[np.ndarray], np.ndarray] | None:
+    return next((f for name, f in _SIGNALS.items() if re.fullmatch(name, wanted.name)), None)
 
 
-def _pair(model: Model, observations: ObservationLayout) -> list[tuple[Input, Leaf]]:
-    """A Dict's keys go by name. A Tuple's parts go by position, or side by side in one input."""
-    inputs, leaves = model.inputs, observations.leaves
-    if _has_keys(observations.structure) and len(leaves) > 1:
-        paths = dict(nest_utils.flatten_with_joined_paths(observations.structure))
-        keys = [_key(wanted.name, list(paths)) for wanted in inputs]
-        if None in keys or len(set(keys)) != len(keys):
-            return []
-        return [(wanted, paths[key]) for wanted, key in zip(inputs, keys, strict=True)]
-    if len(inputs) == len(leaves):
-        return list(
-            zip(inputs, leaves, strict=True) if model.ordered else _by_shape(inputs, leaves)
-        )
-    whole = Leaf((observations.size,), "float32", 0, None)
-    return [(inputs[0], whole)] if len(inputs) == 1 else []
+def _shaped(rows: np.ndarray, wanted: Input) -> np.ndarray:
+    """[B] or [B, N] -> the input, which may have more axes of length 1, or no batch axis."""
+    extra = len(wanted.shape) - rows.ndim
+    shape = rows.shape[1:] if extra < 0 else (len(rows), *[1] * extra, *rows.shape[1:])
+    return rows.reshape(shape).astype(wanted.dtype)
 
 
-def _has_keys(structure: Any) -> bool:
-    """Whether a Dict, whose keys have no order, decides where some number stands."""
-    if isinstance(structure, dict):
-        return len(structure) > 1 or not isinstance(next(iter(structure.values())), Leaf)
-    return isinstance(structure, tuple) and any(map(_has_keys, structure))
-
-
-def _by_shape(inputs: list[Input], leaves: list[Leaf]) -> Iterator[tuple[Input, Leaf]]:
-    """For inputs in no known order: each must fit one part alone."""
-    for leaf in leaves:
-        fitting = [wanted for wanted in inputs if _feed(wanted, leaf)]
-        if len(fitting) > 1:
-            raise InputError(
-                f"the teacher's inputs {' and '.join(wanted.name for wanted in fitting)} have no "
-                "order, and each fits one part of the observation; number them, as in obs_0, obs_1"
-            )
-        yield from ((wanted, leaf) for wanted in fitting)
-
-
-def is_numbered(names: list[str]) -> bool:
-    """Whether the names differ in their numbers alone, as obs_0 and obs_1 do."""
-    return len({re.sub(r"[_/]?\d+", "", name) for name in names}) == 1
-
-
-def natural_order(name: str) -> str:
-    """Puts input_2 before input_10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(9), name)
-
-
-def _key(name: str, keys: list[str]) -> str | None:
-    """The longest key that ends the name as a word, as in `obs_speed` or `observation/speed`."""
-    ending = [key for key in keys if re.search(rf"(^|[/_.]){re.escape(key)}(:0)?$", name)]
-    return max(ending, key=len) if ending else None
-
-
-def _feed(wanted: Input, leaf: Leaf) -> tuple[Feed, int | None] | None:
-    """The input from its columns, and its batch size; None where the shapes do not fit."""
-
-    def numbers(shape: tuple[int, ...]) -> Feed:
-        return lambda flat: flat[:, leaf.columns].reshape(shape).astype(wanted.dtype)
-
-    if wanted.shape:
-        batch, row = wanted.shape[0], _filled_in(wanted.shape[1:], leaf.shape)
-        if _same_numbers(row, leaf.shape):
-            return numbers((-1, *row)), batch
-        if leaf.values and row == (len(leaf.values),):
-            values = np.array(leaf.values)
-            return lambda flat: (flat[:, leaf.columns] == values).astype(wanted.dtype), batch
-    elif math.prod(leaf.shape) > 1:  # ONNX shows an unknown rank as a scalar's
-        return numbers((-1, *leaf.shape)), None
-    unbatched = _filled_in(wanted.shape, ())
-    return (numbers(unbatched), 1) if _same_numbers(unbatched, leaf.shape) else None
-
-
-def _filled_in(shape: tuple[int | None, ...], own: tuple[int, ...]) -> tuple[int, ...]:
-    """An axis of any length takes that of `own`; between shapes of unlike rank it fits nothing."""
-    return tuple(size or (own[i] if len(own) == len(shape) else 0) for i, size in enumerate(shape))
-
-
-def _same_numbers(shape: tuple[int, ...], own: tuple[int, ...]) -> bool:
-    """Whether `shape` is `own`, or `own` flattened, up to axes of length 1."""
-    long = [size for size in shape if size != 1]
-    return long in ([size for size in own if size != 1], [math.prod(own)])
+def _first_row(output: np.ndarray, size: int) -> np.ndarray:
+    """Of a batch of that size. A time axis of length 1 may come first, or no batch axis."""
+    if output.shape[:1] == (size,):
+        return output[0]
+    return output[0, 0] if output.shape[:2] == (1, size) else output
 
 
 def _output_fits(shape: tuple[int, ...], actions: ActionLayout) -> bool:
-    scores = actions.discrete and _same_numbers(shape, (actions.count,))
-    return scores or _same_numbers(shape, actions.shape)
+    scores = actions.discrete and same_numbers(shape, (actions.count,))
+    return scores or same_numbers(shape, actions.shape)
+
+
+def _parameter_count(actions: ActionLayout) -> int:
+    """Of scores for each entry's values, or of a Gaussian's means and then its log deviations."""
+    if actions.discrete or (actions.whole and not actions.categorical):
+        return 0
+    return int(np.sum(actions.high - actions.low + 1) if actions.whole else 2 * actions.low.size)
 
 
 def _choose_output(outputs: Arrays, actions: ActionLayout) -> str:
-    named = {name: array for name, array in outputs.items() if name in ("action", "actions")}
-    fitting = {n: a for n, a in (named or outputs).items() if _output_fits(a.shape[1:], actions)}
+    """`outputs` are those of one observation."""
+    named = {n: a for n, a in outputs.items() if n in ("action", "actions")} or outputs
+    fitting = {n: a for n, a in named.items() if _output_fits(a.shape, actions)}
+    count = _parameter_count(actions)
+    parameters = {n: a for n, a in named.items() if a.size == count and a.dtype.kind == "f"}
     if actions.discrete:  # one float beside actions or scores is a critic's value
         integers = {n: a for n, a in fitting.items() if a.dtype.kind != "f" and a.size == 1}
         fitting = integers or {n: a for n, a in fitting.items() if a.size > 1} or fitting
+    elif all(a.size == 1 for a in fitting.values()):  # which may be one too
+        fitting |= parameters
     if not fitting:
-        raise _wrong_outputs(", ".join(f"{n} {a.shape[1:]}" for n, a in outputs.items()), actions)
-    if len(fitting) > 1:
+        raise _wrong_outputs(", ".join(f"{n} {a.shape}" for n, a in outputs.items()), actions)
+    by_name = ([n for n in fitting if re.fullmatch(usual, n)] for usual in _ACTION_NAMES)
+    if len(names := next(filter(None, by_name), list(fitting))) > 1:
         raise InputError(
-            f"any of the teacher's outputs {', '.join(fitting)} could be the action; "
+            f"any of the teacher's outputs {', '.join(names)} could be the action; "
             "name that one 'action'"
         )
-    return next(iter(fitting))
+    return names[0]
 
 
 def _wrong_outputs(given: str, actions: ActionLayout) -> InputError:

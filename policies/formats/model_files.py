@@ -1,4 +1,4 @@
-"""Opens the files that teachers come in. None of them gets to run Python code."""
+"""Opens TensorFlow's and ONNX's files. None of them gets to run Python code."""
 
 import json
 import re
@@ -9,13 +9,14 @@ import h5py
 import numpy as np
 import tensorflow as tf
 
-from policies.formats.binding import Arrays, Input, Model, is_numbered, natural_order
-from policies.formats.saved_models import open_saved_model
+from policies.formats.model import Arrays, Input, Model
+from policies.formats.model_inputs import is_numbered, natural_order
+from policies.formats.saved_models import KEEPS_STATE, open_saved_model
 from policies.spaces.actions import ActionLayout
 from wae_support.errors import InputError, describe
 from wae_support.importing import import_extra
 
-_ONNX_TYPES = {"float": "float32", "double": "float64"}
+_ONNX_TYPES = {"float": "float32", "double": "float64", "string": "object"}
 _KERAS_ADVICE = "write a SavedModel with model.export(folder), and give that folder"
 
 
@@ -33,8 +34,8 @@ def open_model(path: Path, actions: ActionLayout) -> Model:
     except Exception as error:
         raise InputError(f"cannot load the teacher {path}: {describe(error):.300}") from error
     raise InputError(
-        f"{path}: a teacher is a SavedModel folder, a .keras, .h5 or .onnx file, or "
-        "module:function; export a PyTorch or Stable-Baselines3 model to ONNX"
+        f"{path}: a teacher is a SavedModel folder, a .keras, .h5 or .onnx file, a "
+        "Stable-Baselines3 .zip, a PyTorch .pt, .pth or .pt2 file, or module:function"
     )
 
 
@@ -50,6 +51,7 @@ def _open_onnx(path: Path) -> Model:
         shape = tuple(size if isinstance(size, int) else None for size in given.shape)
         inputs.append(Input(given.name, shape, np.dtype(_ONNX_TYPES.get(kind, kind))))
     names = [output.name for output in session.get_outputs() if output.type.startswith("tensor")]
+    from_rllib = any(given.name == "state_ins" for given in inputs)
     unread = {i.name: np.zeros(1, i.dtype) for i in inputs if i.name == "state_ins"}
     if unread and _only_passes_on(path, "state_ins", "state_outs"):  # RLlib's, with no memory
         inputs = [given for given in inputs if given.name not in unread]
@@ -58,7 +60,7 @@ def _open_onnx(path: Path) -> Model:
     def run(feed: Arrays) -> Arrays:
         return dict(zip(names, session.run(names, unread | feed), strict=True))
 
-    return Model(inputs, run)
+    return Model(inputs, run, unit_actions=from_rllib)  # its default, normalize_actions=True
 
 
 def _only_passes_on(path: Path, source: str, target: str) -> bool:
@@ -76,7 +78,7 @@ def _open_keras(path: Path) -> Model:
             f"Keras 2.15 cannot load {path} ({describe(error):.150}); {_KERAS_ADVICE}"
         ) from error
     if any(isinstance(layer, tf.keras.layers.RNN) and layer.stateful for layer in model.submodules):
-        raise InputError(f"{path} is recurrent; a teacher must act on the observation alone")
+        raise InputError(f"{path} {KEEPS_STATE}")
     keyed = isinstance(model.input, dict)
     names = sorted(model.input, key=natural_order) if keyed else model.input_names
     given = [model.input[name] for name in names] if keyed else model.inputs

@@ -15,12 +15,18 @@ from tensorflow.core.protobuf import config_pb2, struct_pb2
 from tensorflow.python.saved_model import loader_impl
 
 from policies.formats import tf_graphs
-from policies.formats.binding import Arrays, Input, Model, is_numbered, natural_order
+from policies.formats.model import Arrays, Input, Model, State
+from policies.formats.model_inputs import is_numbered, natural_order
 from policies.spaces.actions import ActionLayout
 from wae_support.errors import InputError
 
-# What a TF-Agents policy gets beside the observation: a step in the middle of an episode
+# What a TF-Agents policy gets beside the observation: a step in the middle of an episode.
+# A recurrent one gets the true step type.
 _TIME_STEP = {"step_type": 1, "reward": 0, "discount": 1}
+KEEPS_STATE = (
+    "is recurrent, and keeps its state in variables that all episodes would share; "
+    "make the state an input and an output"
+)
 
 
 def open_saved_model(path: Path, actions: ActionLayout) -> Model:
@@ -36,18 +42,13 @@ def open_saved_model(path: Path, actions: ActionLayout) -> Model:
     ]
     bodies = tf_graphs.bodies_behind(meta_graph.graph_def, list(fetches.values()))
 
-    from_tf_agents = "get_initial_state" in signatures
-    state = signatures["get_initial_state"].outputs if from_tf_agents else {}
-    if state or tf_graphs.changes_variables(bodies):
-        kept = "".join(f" {_input(name, state[name]).shape}" for name in sorted(state))
-        raise InputError(
-            f"{path} is recurrent: it keeps a state{kept}; "
-            "a teacher must act on the observation alone"
-        )
-    constants = {}
-    if from_tf_agents:
+    if tf_graphs.changes_variables(bodies):
+        raise InputError(f"{path} {KEEPS_STATE}")
+    constants, start = {}, signatures.get("get_initial_state")
+    if start:  # of TF-Agents
         _check_action_count(path, actions)
-        constants = {i: _TIME_STEP[part] for i in inputs if (part := _part(i.name)) in _TIME_STEP}
+        fixed = _TIME_STEP.keys() - ({"step_type"} if start.outputs else set())
+        constants = {i: _TIME_STEP[part] for i in inputs if (part := _part(i.name)) in fixed}
         inputs = [i for i in inputs if i not in constants]
 
     names = [i.name for i in inputs]
@@ -70,13 +71,32 @@ def open_saved_model(path: Path, actions: ActionLayout) -> Model:
         arrays += [np.full(arrays[0].shape[:1], value, i.dtype) for i, value in constants.items()]
         return dict(zip(fetches, map(np.asarray, call(*arrays)), strict=True))
 
-    return Model(inputs, run, seed, ordered=bool(order) or is_numbered(names))
+    states = _states(session, start, names, list(fetches)) if start and start.outputs else ()
+    carried = {state.input for state in states}
+    observed = [name for name in names if name not in carried and _part(name) != "step_type"]
+    return Model(inputs, run, seed, bool(order) or is_numbered(observed), states)
 
 
 def fast_call(session: Any, feeds: list[str], fetches: list[str]) -> Callable[..., list[Any]]:
     """A private form of `session.run`, without checks that cost more than a small network."""
     options = config_pb2.CallableOptions(feed=feeds, fetch=fetches)
     return session._make_callable_from_options(options)
+
+
+def _states(session: Any, start: Any, inputs: list[str], outputs: list[str]) -> tuple[State, ...]:
+    """Those of a TF-Agents policy, whose signature `start` gives their initial values."""
+    fetches = {name: tensor.name for name, tensor in start.outputs.items()}
+    initial = session.run(fetches, {size.name: 1 for size in start.inputs.values()})
+
+    def find(name: str, names: list[str], *nests: str) -> str:
+        """A state that is one tensor has no name of its own within its nest."""
+        paths = [*(f"{nest}/{name}" for nest in nests), name, *nests]
+        return next(path for path in paths if path in names)
+
+    return tuple(
+        State(find(name, inputs, "1", "policy_state"), find(name, outputs, "state"), value)
+        for name, value in sorted(initial.items())
+    )
 
 
 def _choose_signature(signatures: Any, path: Path) -> Any:

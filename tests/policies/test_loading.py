@@ -77,9 +77,8 @@ def onnx_file(path, signature, body):
 
 
 class Sampling(tf_policy.TFPolicy):
-    def __init__(self, state=()):
-        steps = time_step.time_step_spec(BOX.spec())
-        super().__init__(steps, THREE.spec(), policy_state_spec=state)
+    def __init__(self):
+        super().__init__(time_step.time_step_spec(BOX.spec()), THREE.spec())
 
     def _distribution(self, time_step, policy_state):
         choice = tfp.distributions.Categorical(time_step.observation[:, :3], dtype=tf.int64)
@@ -147,10 +146,7 @@ def test_each_random_op_of_a_model_has_its_own_replayable_noise(tmp_path):
     assert abs(np.corrcoef(actions.T)[0, 1]) < 0.5
 
 
-def test_recurrent_teachers_are_refused(tmp_path):
-    policy_saver.PolicySaver(Sampling(tf.TensorSpec([7]))).save(str(tmp_path / "agents"))
-    with pytest.raises(InputError, match=r"recurrent.*\(None, 7\)"):
-        act(tmp_path / "agents")
+def test_a_state_that_episodes_would_share_or_that_has_no_next_value_is_refused(tmp_path):
     model = tf.keras.Sequential(
         [tf.keras.Input((1, 4), batch_size=1), tf.keras.layers.SimpleRNN(3, stateful=True)]
     )
@@ -159,7 +155,7 @@ def test_recurrent_teachers_are_refused(tmp_path):
         with pytest.raises(InputError, match="recurrent"):
             act(tmp_path / name)
     signature = "(float[B, 4] x, float[B, 3] h) => (float[B, 3] y)"
-    with pytest.raises(InputError, match=r"h \(None, 3\).*\(4,\).*recurrent"):
+    with pytest.raises(InputError, match=r"h \(None, 3\).*\(4,\).*recurrent.*next_h"):
         act(onnx_file(tmp_path / "rnn.onnx", signature, "z = MatMul(x, w) y = Add(z, h)"))
 
 
@@ -311,7 +307,7 @@ def test_bad_actions_are_errors(answer, actions, message):
 @pytest.mark.parametrize(
     "name, message",
     [
-        ("m.zip", "export a PyTorch or Stable-Baselines3 model to ONNX"),
+        ("m.npz", "a teacher is a SavedModel folder"),
         ("m.keras", "cannot load"),
         ("m.h5", "cannot load"),
         ("m.onnx", "cannot load|extra"),
