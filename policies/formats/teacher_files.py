@@ -8,6 +8,7 @@ from typing import Any
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
+from policies.formats import sb3_files
 from wae_support.errors import InputError, describe
 from wae_support.files import digest, visible_files
 from wae_support.importing import import_extra
@@ -19,6 +20,11 @@ def existing_path(name: str | Path) -> Path | None:
     if not (str(name) and path.exists()):
         return None
     return path.parent if path.name == "saved_model.pb" else path
+
+
+def runs_code(path: Path) -> bool:
+    """Whether the file is of Stable-Baselines3 or PyTorch, which unpickle what they load."""
+    return path.suffix.lower() in (".zip", ".pt", ".pth", ".pt2") and not path.is_dir()
 
 
 def teacher_files(path: Path) -> list[Path]:
@@ -35,8 +41,14 @@ def files_digest(path: Path) -> str:
 
 def companions(path: Path) -> list[Path]:
     """The other files that a model file reads, relative to its folder."""
-    if path.suffix.lower() != ".onnx" or path.is_dir():
+    if path.is_dir():
         return []
+    if path.suffix.lower() == ".zip":
+        return [file.relative_to(path.parent) for file in sb3_files.side_files(path) if file]
+    return _external_data(path) if path.suffix.lower() == ".onnx" else []
+
+
+def _external_data(path: Path) -> list[Path]:
     onnx = import_extra("onnx", "onnx")
 
     def locations(message: Any) -> Iterator[str]:
