@@ -56,7 +56,7 @@ def _entry(
     old, new, seeds, sign = old[kept], new[kept], seeds[kept], preference(prop)
     if not (np.isfinite(old).all() and np.isfinite(new).all()):
         raise InputError(f"{prop.text} is infinite on some episodes, so it has no difference")
-    interval, method = _difference(before, after, prop, new - old, alpha)
+    interval, method = difference(before, after, prop, new - old, alpha)
     change = 1 if interval.lower > 0 else -1 if interval.upper < 0 else 0
     if not change:
         verdict = SAME
@@ -81,9 +81,10 @@ def _entry(
     }
 
 
-def _difference(
+def difference(
     before: Evidence, after: Evidence, prop: Property, differences: np.ndarray, alpha: float
 ) -> tuple[Interval, str]:
+    """For the mean of the paired `differences`, and the name of its method."""
     if prop.kind == "P":
         up, down = int((differences > 0).sum()), int((differences < 0).sum())
         return paired_sequence(up, down, len(differences), alpha), "exact binomial"

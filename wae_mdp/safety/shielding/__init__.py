@@ -1,0 +1,1 @@
+"""A shield overrides the teacher where another action removes enough risk."""
