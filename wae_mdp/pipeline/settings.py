@@ -18,6 +18,9 @@ class RunSettings(Checked):
         "The teacher: a SavedModel, a Keras or ONNX file, module:function, "
         "or module:Class if it has memory.",
     )
+    shield: str | None = setting(
+        None, "The folder shield/ of a shielded run, to correct the teacher's actions."
+    )
     labels: tuple[str, ...] = setting((), "A label, as 'name: expression'.", flag="label")
     save_dir: str | None = setting(None, "The run folder; by default runs/ENV-seedN.")
     seed: int = setting(1, "Decides every episode and every weight.", low=0, high=2**31 - 1)
