@@ -1,7 +1,7 @@
 """A batch of real environments that plays a list of seeds, as one TF-Agents environment."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,14 +12,14 @@ from tf_agents.trajectories.time_step import StepType, TimeStep
 from policies.spaces.actions import ActionLayout
 from policies.spaces.observations import ObservationLayout
 from reinforcement_learning.labelling.labels import Labels
-from reinforcement_learning.labelling.readings import MAX_NAMES
-from reinforcement_learning.settings import EnvSettings
+from reinforcement_learning.settings import MAX_EPISODE_STEPS, EnvSettings
 from reinforcement_learning.simulation import batch
 from reinforcement_learning.simulation.batch import OUTSIDE, Results, Simulators, Wanted
 from wae_support.errors import InputError, RunError
 from wae_support.processes.hosts import Host
 
 IDLE = -1  # the seed of a slot that has no episode to play
+MASK_SEED = 0  # of the episode that shows whether there is an action mask
 
 
 class Slots(NamedTuple):
@@ -33,13 +33,14 @@ class Slots(NamedTuple):
     step: np.ndarray  # [B] steps since the episode began
     reset: np.ndarray  # [B] in the ε-reset wrapper's extra state
     info: np.ndarray  # [B] objects: each `Kept` by the host, if the pool `keeps_info`
+    truncated: np.ndarray  # [B] the environment has just truncated the episode, before the horizon
 
 
 class EnvPool(py_environment.PyEnvironment):
     """Each slot plays its episode to the end, then takes the next seed, or idles if none is left.
 
     No episode that starts is cut short, so whole-episode statistics do not favour short ones.
-    The discount is 0 where the environment ended the episode, and 1 where the time limit did.
+    The discount is 0 where the episode terminated, and 1 where it was truncated or timed out.
     `labels` are evaluated here, where nothing has been rounded yet.
     """
 
@@ -50,10 +51,9 @@ class EnvPool(py_environment.PyEnvironment):
         self.host = Host()
         self.simulators = self._simulators(settings)
         first = self.simulators.describe()
-        horizon = settings.max_episode_steps or first.time_limit
-        if not horizon:
-            raise InputError(f"{settings.env_name} has no time limit: give --max_episode_steps")
-        self.settings, self.horizon = settings, int(horizon)
+        self.time_limit = settings.max_episode_steps or first.time_limit
+        self.settings, self.horizon = settings, int(self.time_limit or MAX_EPISODE_STEPS)
+        self.own_clock = not self.time_limit  # then the environment must end at the horizon itself
         self.observations = ObservationLayout(first.observation_space)
         clean = first.undistracted_space
         self.undistracted = None if clean is None else ObservationLayout(clean)
@@ -62,11 +62,41 @@ class EnvPool(py_environment.PyEnvironment):
         self._timed_steps, self._seconds = 0, 0.0
         self.labels, self._wanted = Labels({}, self.observations), Wanted()
         self.keeps_info = False  # for a teacher that asks for it
+        self._finds_mask = False  # until one has come
         self._seeds: Iterator[int] = iter(())
         self._size = 0
 
     def _simulators(self, settings: EnvSettings) -> Any:
         return self.host.create(Simulators, settings)
+
+    def set_horizon(self, horizon: int, own_clock: bool) -> None:
+        self.horizon, self.own_clock = horizon, own_clock
+
+    def use_masks(self) -> None:
+        """From now on each row ends in the action mask, if the environment gives one."""
+        if self.observations.mask or not self.actions.categorical:
+            return
+        self._finds_mask = True
+        self.load([MASK_SEED], 1)
+        steps_taken, _ = self.steps_taken, self.reset()
+        if self._finds_mask:  # before gym 0.26, `reset` has no `info`
+            self.step(self.actions.uniform(np.zeros(1)))
+        if not self._finds_mask:
+            self.observations.add_mask(int(self.actions.mask_sizes.sum()))
+        self.steps_taken, self._finds_mask = steps_taken, False
+
+    @property
+    def findings(self) -> dict[str, bool]:
+        """What playing has shown, and a later command must know to play the same episodes."""
+        found = {"own_clock": self.own_clock, "action_masks": bool(self.observations.mask)}
+        return {name: True for name, held in found.items() if held}
+
+    def recall(self, findings: Mapping[str, Any]) -> None:
+        self.own_clock = bool(findings.get("own_clock"))
+        if findings.get("action_masks"):
+            self.use_masks()
+            if not self.observations.mask:
+                raise InputError("the run's policies need an action mask, and there is none now")
 
     @property
     def seconds_a_step(self) -> float:
@@ -97,6 +127,7 @@ class EnvPool(py_environment.PyEnvironment):
             ArraySpec([], np.int64),
             ArraySpec([], bool),
             ArraySpec([], object),
+            ArraySpec([], bool),
         )
 
     def action_spec(self) -> Any:
@@ -158,10 +189,12 @@ class EnvPool(py_environment.PyEnvironment):
             return
         slots = now.observation
         now.step_type[chosen], slots.step[chosen] = StepType.FIRST, 0
+        slots.truncated[chosen] = False
         slots.seed[chosen] = [next(seeds, IDLE) for _ in chosen]
         if len(started := chosen[slots.seed[chosen] != IDLE]):
             self._say_what_is_wanted()
             results = self.simulators.reset(started.tolist(), slots.seed[started].tolist())
+            self._count(0, results.seconds)
             self._observe(now, started, results, None)
 
     def _play(self, now: TimeStep, chosen: np.ndarray, action: np.ndarray) -> None:
@@ -172,40 +205,40 @@ class EnvPool(py_environment.PyEnvironment):
         actions = action[chosen].tolist() if self.actions.discrete else action[chosen]
         results = self.simulators.step(chosen.tolist(), actions)
         self._count(len(chosen), results.seconds)
-        ended, at_limit = np.array(results.terminated), slots.step[chosen] >= self.horizon
-        now.reward[chosen], now.discount[chosen] = results.rewards, ~ended
-        now.step_type[chosen] = np.where(ended | at_limit, StepType.LAST, StepType.MID)
-        self._refuse_truncation(slots, chosen[np.array(results.truncated) & ~ended & ~at_limit])
+        now.reward[chosen] = results.rewards
+        self._end(now, chosen, np.array(results.terminated), np.array(results.truncated))
         self._observe(now, chosen, results, now.reward[chosen])
 
+    def _end(
+        self, now: TimeStep, chosen: np.ndarray, terminated: np.ndarray, truncated: np.ndarray
+    ) -> None:
+        """Marks the episodes that are over, among those that have just taken a step."""
+        slots, ended = now.observation, terminated | truncated
+        at_limit = slots.step[chosen] >= self.horizon
+        for i in chosen[at_limit & ~ended] if self.own_clock else ():
+            raise InputError(
+                f"the episode with seed {slots.seed[i]} goes on past step {self.horizon}, which "
+                "was taken for the environment's own time limit; give one with --max_episode_steps"
+            )
+        now.step_type[chosen] = np.where(ended | at_limit, StepType.LAST, StepType.MID)
+        now.discount[chosen], slots.truncated[chosen] = ~terminated, ended & ~terminated & ~at_limit
+
     def _say_what_is_wanted(self) -> None:
-        readings = self.labels.readings
-        keys = len(self.labels._keys) < MAX_NAMES and not all(r.seen for r in readings)
-        wanted = Wanted(tuple(r.path for r in readings), keys, infos=self.keeps_info)
+        paths = tuple(reading.path for reading in self.labels.readings)
+        masks = self._finds_mask or bool(self.observations.mask)
+        wanted = Wanted(paths, self.labels.wants_keys, masks, self.keeps_info)
         if wanted != self._wanted:
             self.simulators.want(wanted)
             self._wanted = wanted
 
-    def _entries(self, results: Results, at_start: bool) -> list[Any]:
-        """A column for each of the labels' readings."""
-        self.labels._keys.update(results.keys)
-        return [
-            np.full(len(column), None) if at_start and not reading.at_start else column
-            for reading, column in zip(self.labels.readings, results.entries, strict=True)
-        ]
+    def _masks(self, results: Results) -> np.ndarray | None:
+        self._finds_mask &= all(mask is None for mask in results.masks)
+        return self.actions.stack_masks(results.masks) if self.observations.mask else None
 
     def _count(self, steps: int, seconds: float) -> None:
         self.steps_taken += steps
         self._timed_steps += steps
         self._seconds += seconds
-
-    def _refuse_truncation(self, slots: Slots, early: np.ndarray) -> None:
-        for i in early:
-            advice = (
-                f"if it keeps its own clock, give that limit as --max_episode_steps, which is now "
-                f"{self.horizon}; any other early end must be reported as terminated"
-            )
-            raise fault(slots, i, "truncated the episode", advice)
 
     def _observe(
         self, now: TimeStep, chosen: np.ndarray, results: Results, rewards: np.ndarray | None
@@ -213,7 +246,7 @@ class EnvPool(py_environment.PyEnvironment):
         slots, raws = now.observation, results.observations
         try:
             parts = self.observations.parts(raws)
-            slots.values[chosen] = rows = self.observations.join(parts)
+            slots.values[chosen] = rows = self.observations.join(parts, self._masks(results))
         except (TypeError, ValueError, LookupError) as error:
             raise fault(slots, chosen[0], OUTSIDE) from error
         for i in chosen[~(np.isfinite(rows).all(axis=1) & np.isfinite(now.reward[chosen]))]:
@@ -222,12 +255,13 @@ class EnvPool(py_environment.PyEnvironment):
         if results.infos:
             slots.info[chosen] = np.fromiter(results.infos, object, len(raws))
         if self.labels.names:
+            self.labels.note_keys(results.keys)
             slots.labels[chosen], slots.checksum[chosen] = self.labels.evaluate(
-                parts, rewards, self._entries(results, rewards is None)
+                parts, rewards, results.entries
             )
         if self._wanted.keys:
             self._say_what_is_wanted()
 
 
-def fault(slots: Slots, i: int, what: str, advice: str = "") -> RunError:
-    return batch.fault(slots.seed[i], slots.step[i], what + (f"; {advice}" if advice else ""))
+def fault(slots: Slots, i: int, what: str) -> RunError:
+    return batch.fault(slots.seed[i], slots.step[i], what)

@@ -10,7 +10,6 @@ from tf_agents.policies import py_policy
 from tf_agents.trajectories import policy_step
 from tf_agents.trajectories.time_step import StepType, TimeStep
 
-from policies.spaces.observations import ObservationLayout
 from policies.spaces.packing import PackedRows, joined_rows, some_rows
 from policies.spaces.policy import Context, Policy
 from reinforcement_learning.pool import IDLE, EnvPool, Slots
@@ -29,7 +28,8 @@ class Transitions(NamedTuple):
     target: np.ndarray  # [N] the row that it enters
     action: np.ndarray  # [N, ...]
     reward: np.ndarray  # [N]
-    terminated: np.ndarray  # [N] the environment, not its time limit, ended the episode here
+    terminated: np.ndarray  # [N] the environment ended the episode here, in a terminal state
+    truncated: np.ndarray  # [N] it ended the episode here in another, before the time limit
     labels: np.ndarray  # [N, L] of `observation`
     next_labels: np.ndarray  # [N, L]
     checksum: np.ndarray  # [N] of what the labels read from this step's info
@@ -37,6 +37,7 @@ class Transitions(NamedTuple):
     next_reset: np.ndarray  # [N] into the reset state
     seed: np.ndarray  # [N] of the episode
     step: np.ndarray  # [N] of `observation` within its episode
+    info: Any = None  # [N] objects: what came with `observation`, if the pool `keeps_info`
 
     @property
     def observation(self) -> np.ndarray:
@@ -49,7 +50,7 @@ class Transitions(NamedTuple):
 
     def take(self, index: Any) -> "Transitions":
         """It shares all the rows."""
-        return Transitions(self.rows, *(column[index] for column in self[1:]))
+        return Transitions(self.rows, *(None if c is None else c[index] for c in self[1:]))
 
     @staticmethod
     def joined(parts: Sequence["Transitions"]) -> "Transitions":
@@ -60,11 +61,13 @@ class Transitions(NamedTuple):
             part._replace(source=part.source + first, target=part.target + first)[1:]
             for part, first in zip(parts, np.cumsum([0, *map(len, rows)]), strict=False)
         ]
-        return Transitions(joined_rows(rows), *map(np.concatenate, zip(*moved, strict=True)))
+        return Transitions(joined_rows(rows), *map(_concatenate, zip(*moved, strict=True)))
 
     @property
     def context(self) -> Context:
-        return Context(self.seed, self.step, draws(self.seed, self.step), self.labels)
+        return Context(
+            self.seed, self.step, draws(self.seed, self.step), self.labels, None, self.info
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,6 +86,15 @@ class Episodes:
     @property
     def terminated(self) -> np.ndarray:
         return self.steps.terminated[self.starts + self.lengths - 1]
+
+    @property
+    def truncated(self) -> np.ndarray:
+        return self.steps.truncated[self.starts + self.lengths - 1]
+
+    @property
+    def ended(self) -> np.ndarray:
+        """[E] by the environment, and not by the time limit."""
+        return self.terminated | self.truncated
 
     @property
     def draws(self) -> np.ndarray:
@@ -150,7 +162,8 @@ def play(
     if len(batches := _batches(pool, seeds)) > 1:
         return Episodes.joined([play(pool, policy, part, on_episodes) for part in batches])
     pool.load(seeds, slots or len(seeds))
-    return _drive(pool, pool.reset(), policy, on_episodes, max_episodes=len(seeds)).episodes(seeds)
+    pool.reset()
+    return _record(pool, policy, on_episodes, max_episodes=len(seeds)).episodes(seeds)
 
 
 def perturbed(pool: EnvPool, policy: Policy, seeds: np.ndarray, epsilon: float) -> Transitions:
@@ -158,17 +171,25 @@ def perturbed(pool: EnvPool, policy: Policy, seeds: np.ndarray, epsilon: float) 
     recorded, env = [], EpsilonReset(pool, epsilon)
     for batch in _batches(pool, seeds):
         pool.load(batch, len(batch))
-        recorded.append(_drive(env, env.reset(), policy, max_episodes=len(batch)).transitions())
+        env.reset()
+        recorded.append(_record(env, policy, max_episodes=len(batch)).transitions())
     return Transitions.joined(recorded)
 
 
 def stream(pool: EnvPool, policy: Policy, steps: int) -> Transitions:
     """About `steps` more steps, from where the pool stands after `load` and `reset`."""
-    return _drive(pool, pool.current_time_step(), policy, max_steps=steps).transitions()
+    return _record(pool, policy, max_steps=steps).transitions()
+
+
+def drive(env: Any, policy: Policy, observers: Sequence[Callable] = (), **limit: int) -> None:
+    """From where `env` stands, for `max_steps` or `max_episodes`. Only the observers record."""
+    actor = _Actor(env, policy)
+    driver = py_driver.PyDriver(env, actor, [], observers, end_episode_on_boundary=False, **limit)
+    driver.run(env.current_time_step())
 
 
 def uniform(pool: EnvPool) -> Policy:
-    return lambda _, context: pool.actions.uniform(context.draw)
+    return lambda rows, context: pool.actions.uniform(context.draw, pool.observations.masks(rows))
 
 
 def mix(policy: Policy, other: Policy, epsilon: float) -> Policy:
@@ -201,7 +222,7 @@ class _Actor(py_policy.PyPolicy):
 
     def __init__(self, env: Any, policy: Policy) -> None:
         super().__init__(env.time_step_spec(), env.action_spec())
-        self._policy = policy
+        self._policy, self._keeps_info = policy, env.keeps_info
 
     def _action(self, time_step: TimeStep, policy_state: Any) -> policy_step.PolicyStep:
         slots, spec = time_step.observation, self.action_spec
@@ -218,6 +239,7 @@ class _Actor(py_policy.PyPolicy):
                 draws(seed, step),
                 slots.labels[rows],
                 None if raw is None else raw[rows],
+                slots.info[rows] if self._keeps_info else None,
             )
             actions[rows] = self._policy(slots.values[rows], context)
         return policy_step.PolicyStep(actions, policy_state)
@@ -231,8 +253,9 @@ def _batches(pool: EnvPool, seeds: np.ndarray) -> list[np.ndarray]:
 class _Recorder:
     """Keeps each observation once, as the layout packs it. Row 0 is that of every reset state."""
 
-    def __init__(self, layout: ObservationLayout, start: Slots) -> None:
-        self._layout, self._batches = layout, list[Transitions]()
+    def __init__(self, env: Any, start: Slots) -> None:
+        self._layout = layout = env.observations
+        self._keeps_info, self._batches = env.keeps_info, list[Transitions]()
         self._blocks, self._count = [layout.pack(np.zeros((1, layout.size)))], 1
         self._current = self._keep(start)
 
@@ -246,6 +269,7 @@ class _Recorder:
             action=chosen.action,
             reward=after.reward,
             terminated=after.discount == 0,
+            truncated=there.truncated,
             labels=here.labels,
             next_labels=there.labels,
             checksum=there.checksum,
@@ -253,6 +277,7 @@ class _Recorder:
             next_reset=there.reset,
             seed=here.seed,
             step=here.step,
+            info=here.info if self._keeps_info else None,
         )
         real = (here.seed != IDLE) & (after.step_type != StepType.FIRST)
         self._batches.append(batch if real.all() else batch.take(real))
@@ -278,11 +303,9 @@ class _Recorder:
 
     def _steps(self, order: Any) -> Transitions:
         """What was recorded is let go on the way, here and in `_rows`, since it can be large."""
-        columns = list(zip(*self._batches, strict=True))[1:]
+        columns = list(zip(*self._batches, strict=True))
         self._batches.clear()
-        return Transitions(
-            None, *(np.concatenate(columns.pop(0))[order] for _ in range(len(columns)))
-        )
+        return Transitions(*(_concatenate(columns.pop(0), order) for _ in Transitions._fields))
 
     def _rows(self, wanted: np.ndarray) -> Any:
         """`wanted` holds every row once, or every row but row 0."""
@@ -314,20 +337,17 @@ def _order(recorded: list[Transitions], seeds: np.ndarray) -> tuple[np.ndarray, 
     return lengths, order
 
 
-def _drive(
-    env: Any,
-    start: TimeStep,
-    policy: Policy,
-    on_episodes: Callable[[int], object] | None = None,
-    **limit: int,
+def _concatenate(parts: Sequence[Any], order: Any = slice(None)) -> Any:
+    return None if parts[0] is None else np.concatenate(parts)[order]
+
+
+def _record(
+    env: Any, policy: Policy, on_episodes: Callable[[int], object] | None = None, **limit: int
 ) -> _Recorder:
     def count(transition: tuple[TimeStep, policy_step.PolicyStep, TimeStep]) -> None:
         if on_episodes:
             on_episodes(int((transition[2].step_type == StepType.LAST).sum()))
 
-    actor, recorder = _Actor(env, policy), _Recorder(env.observations, start.observation)
-    driver = py_driver.PyDriver(
-        env, actor, [], [recorder, count], end_episode_on_boundary=False, **limit
-    )
-    driver.run(start)
+    recorder = _Recorder(env, env.current_time_step().observation)
+    drive(env, policy, [recorder, count], **limit)
     return recorder

@@ -49,10 +49,12 @@ def _train_and_save(settings: TeacherSettings, folder: Path) -> str:
 
     from policies.formats.saving import save_policy
     from reinforcement_learning.pool import EnvPool
+    from reinforcement_learning.simulation.probing import find_horizon
     from reinforcement_learning.teaching import loop
 
     curves = []
     with contextlib.closing(EnvPool(settings.env)) as pool:
+        find_horizon(pool)
         algorithm = loop.choose_algorithm(settings.algorithm, pool.actions)
         with tqdm(total=settings.max_steps, desc=algorithm, unit="step", mininterval=1) as bar:
 

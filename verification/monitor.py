@@ -68,9 +68,10 @@ def _goal_steps(automaton: Automaton, traces: "Traces") -> np.ndarray:
     lengths = np.asarray(traces.lengths, np.int64)
     lasts = np.cumsum(lengths + 1) - 1
     own = dict(zip(traces.label_names, traces.labels.T, strict=True))
-    letters = automaton.letters(own | dict.fromkeys(BUILT_IN_LABELS, False), len(traces.labels))
+    letters = automaton.letters(dict.fromkeys(BUILT_IN_LABELS, False) | own, len(traces.labels))
     states, steps = _run(automaton, letters, lasts - lengths, lengths)
-    at_end = ending_labels({name: held[lasts] for name, held in own.items()}, traces.terminated)
+    last = {name: held[lasts] for name, held in own.items()}
+    at_end = ending_labels(last, traces.terminated, traces.truncated)
     final, after = (automaton.letters(labels, len(lengths)) for labels in at_end)
     finished = automaton.finish(states, lengths, final, after)
     return np.where(states == automaton.accepting, steps - automaton.delay, finished)

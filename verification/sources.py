@@ -20,8 +20,8 @@ CERTIFICATE = "certificate.json"
 _PARTS_OF_A_RUN = (CERTIFICATE, "policy", "episodes", "run.flags")
 _ENTRIES_OF_A_RUN = {
     *_PARTS_OF_A_RUN,
-    *("model", "teacher_model", "teacher", "labels", "logs"),
-    *("report.html", "training.json", "checkpoint.npz", "contents.json"),
+    *("model", "teacher_model", "teacher", "labels", "logs", "monitor", "shield"),
+    *("report.html", "training.json", "checkpoint.npz", "contents.json", "states.npz"),
 }
 
 

@@ -37,6 +37,10 @@ class Leaf:
         return slice(self.start, self.start + self.size)
 
     @property
+    def tensor_dtype(self) -> tf.DType:
+        return tf.as_dtype(np.dtype(self.dtype))
+
+    @property
     def digits(self) -> int:
         """How many binary digits stand for it, or 0."""
         count = len(self.values or ())

@@ -107,10 +107,6 @@ class ObservationLayout:
         """One raw observation -> [D]."""
         return self.join(self.parts([raw]))[0]
 
-    def copier(self) -> Callable[[Any], Any]:
-        """Copies a raw observation, so that no environment can change it later."""
-        return _copier(self.raw_structure)
-
     def parts(self, raws: Sequence[Any]) -> list[np.ndarray]:
         """B raw observations -> [B, size] for each leaf, in the type that the environment gave."""
         self._example = raws[0]
@@ -149,7 +145,7 @@ class ObservationLayout:
     def spec(self) -> Any:
         """The nest of `tf.TensorSpec` of one raw observation, in a dict with any mask."""
         specs = [
-            tf.TensorSpec(leaf.shape, leaf.dtype, _joined("observation", *path))
+            tf.TensorSpec(leaf.shape, leaf.tensor_dtype, _joined("observation", *path))
             for path, leaf in _paths(self.structure)
         ]
         nest = tf.nest.pack_sequence_as(self.structure, specs)
@@ -160,7 +156,7 @@ class ObservationLayout:
     def input_specs(self) -> list[tf.TensorSpec]:
         """The batched inputs of a signature that takes observations: float32, or strings."""
         return [
-            tf.TensorSpec([None, *leaf.shape], leaf.dtype, name)
+            tf.TensorSpec([None, *leaf.shape], leaf.tensor_dtype, name)
             for name, leaf in self._input_leaves().items()
         ]
 
@@ -313,19 +309,3 @@ def _unstack(structure: Any, flat: np.ndarray, example: Any) -> list[Any]:
     columns = [_unstack(structure[k], flat, None if example is None else example[k]) for k in keys]
     rows = zip(*columns, strict=True)
     return [dict(zip(keys, row, strict=True)) for row in rows] if is_dict else list(rows)
-
-
-def _copier(structure: Any) -> Callable[[Any], Any]:
-    if isinstance(structure, TextLeaf):
-        return lambda text: text
-    if isinstance(structure, Leaf):
-        return np.array if structure.values is None else _integer  # type: ignore[return-value]
-    if isinstance(structure, Mapping):
-        by_key = {key: _copier(part) for key, part in structure.items()}
-        return lambda raw: {k: by_key[k](x) if k in by_key else x for k, x in raw.items()}
-    in_order = [_copier(part) for part in structure]
-    return lambda raw: tuple(copy(x) for copy, x in zip(in_order, raw, strict=True))
-
-
-def _integer(raw: Any) -> Any:
-    return raw if type(raw) is int else np.asarray(raw).item()

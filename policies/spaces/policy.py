@@ -7,7 +7,7 @@ import numpy as np
 
 
 class Context(NamedTuple):
-    """Where each of B observations stands. Only the rollout loop gives the last two fields.
+    """Where each of B observations stands. Only the rollout loop gives the last three fields.
 
     A running episode is in every call from its step 0 to its end, so a policy may have memory.
     """
@@ -17,6 +17,9 @@ class Context(NamedTuple):
     draw: np.ndarray  # [B] uniform on [0, 1), a function of the seed and the step
     labels: np.ndarray | None = None  # [B, L] bool
     raw: np.ndarray | None = None  # [B] objects: each observation as the environment gave it
+    info: np.ndarray | None = (
+        None  # [B] objects: the `info` that came with it, if the pool keeps it
+    )
 
     def take(self, index: Any) -> "Context":
         return Context(*(None if column is None else column[index] for column in self))  # type: ignore[arg-type]

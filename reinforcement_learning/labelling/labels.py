@@ -10,7 +10,8 @@ import tensorflow as tf
 from policies.spaces.observations import ObservationLayout
 from reinforcement_learning.labelling.expressions import Compiled, Compiler, Inputs
 from reinforcement_learning.labelling.functions import Traced, trace
-from reinforcement_learning.labelling.readings import MAX_NAMES, Path, Reading, keys_of
+from reinforcement_learning.labelling.readings import MAX_NAMES, Reading
+from reinforcement_learning.simulation.entries import Path
 from wae_support.errors import InputError
 from wae_support.importing import import_function, is_function_name
 
@@ -74,27 +75,25 @@ class Labels:
         for index in (index for name in names for index in self._compiled[name].readings):
             self.readings[index].optional, self.readings[index].at_start = True, False
 
-    def fetch(self, info: Any, at_start: bool = False) -> list[Any]:
-        """What the labels need of one step's `info`. Call it before any environment steps again."""
-        entries = [r.fetch(info) if r.at_start or not at_start else None for r in self.readings]
-        self._note_keys(info)
-        return entries
+    @property
+    def wants_keys(self) -> bool:
+        """Whether the keys of `info` could still show that a label is misspelt."""
+        return len(self._keys) < MAX_NAMES and not all(reading.seen for reading in self.readings)
 
-    def fetch_lanes(self, info: Any, lanes: int, at_start: bool) -> list[np.ndarray]:
-        """The same for the `info` of a batched environment: [lanes] entries for each reading."""
-        self._note_keys(info)
-        return [
-            r.fetch_lanes(info if r.at_start or not at_start else {}, lanes) for r in self.readings
-        ]
+    def note_keys(self, keys: Iterable[Path]) -> None:
+        self._keys.update(keys)
 
     def evaluate(
         self, parts: list[np.ndarray], rewards: np.ndarray | None, columns: Sequence[Any]
     ) -> tuple[np.ndarray, np.ndarray]:
         """Every label [B, L] on what the environment gave, and a checksum [B] of `columns`.
 
-        At step 0 there are no `rewards`. `columns` holds B fetched entries for each reading.
+        At step 0 there are no `rewards`. `columns` holds B entries of `info` for each reading.
         """
         count = len(parts[0])
+        if rewards is None:
+            pairs = zip(self.readings, columns, strict=True)
+            columns = [column if r.at_start else np.full(count, None) for r, column in pairs]
         numbers: list[Any] = [r.numbers(c) for r, c in zip(self.readings, columns, strict=True)]
         if any(column is None for column in numbers):
             alone = [
@@ -149,10 +148,6 @@ class Labels:
             )
             if reading.optional == optional and (absence := reading.absence())
         ]
-
-    def _note_keys(self, info: Any) -> None:
-        if len(self._keys) < MAX_NAMES and not all(reading.seen for reading in self.readings):
-            self._keys.update(keys_of(info))
 
     def _truth(self, name: str, inputs: Inputs) -> np.ndarray:
         try:

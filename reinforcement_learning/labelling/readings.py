@@ -3,18 +3,15 @@
 import dataclasses
 import difflib
 import enum
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from reinforcement_learning.simulation.entries import Path, spelled
 from wae_support.errors import InputError
 
-Path = tuple[Any, ...]  # keys, indices and slices, from `info` down
-
 NEAR = 0.8  # how alike two names must be for one to pass for a misspelling of the other
-MAX_NAMES, MAX_KEY_DEPTH = 1000, 4  # of the keys and texts that are remembered, for messages
-_PLAIN = (bool, int, float, str, type(None))
+MAX_NAMES = 1000  # of the keys and texts that are remembered, for messages
 
 
 @dataclasses.dataclass
@@ -31,31 +28,6 @@ class Reading:
 
     def __str__(self) -> str:
         return spelled(self.path)
-
-    def fetch(self, info: Any) -> Any:
-        """A copy of the entry, since the environment may reuse it. None where there is none."""
-        try:
-            for key in self.path:
-                info = getattr(info, key) if _is_field(info, key) else info[key]
-        except (LookupError, TypeError):
-            return None
-        return info if isinstance(info, _PLAIN) or not _is_sequence(info) else np.array(info)
-
-    def fetch_lanes(self, info: Any, lanes: int) -> np.ndarray:
-        """A batched `info` has an array for each key, and under "_key" the lanes that have it."""
-        path, present = list(self.path), np.ones(lanes, bool)
-        while path and isinstance(info, Mapping):
-            key = path.pop(0)
-            present, info = present & info.get(f"_{key}", True), info.get(key)
-        if info is None:
-            return np.full(lanes, None)
-        if np.shape(info)[:1] != (lanes,):
-            raise InputError(f"{self} must have one entry for each lane of the batch")
-        if not path and present.all():
-            return np.asarray(info)
-        rest = Reading(tuple(path))
-        entries = (rest.fetch(x) if has else None for x, has in zip(info, present, strict=True))
-        return np.fromiter(entries, object, lanes)
 
     def numbers(self, entries: Any) -> np.ndarray | None:
         """[B] entries -> [B, W], with NaN where there is none. None if they differ in size."""
@@ -132,34 +104,6 @@ def exact(array: np.ndarray) -> np.ndarray:
     return array.astype(np.longdouble) if abs(floats).max(initial=0) >= 2**53 else floats
 
 
-def keys_of(info: Any, above: Path = ()) -> Iterator[Path]:
-    if isinstance(info, Mapping) and len(above) < MAX_KEY_DEPTH:
-        for key, entry in info.items():
-            yield (*above, key)
-            yield from keys_of(entry, (*above, key))
-
-
-def spelled(path: Path) -> str:
-    def part(key: Any) -> str:
-        if isinstance(key, slice):
-            return ":".join("" if end is None else str(end) for end in (key.start, key.stop))
-        return f'"{key}"' if isinstance(key, str) else str(key)
-
-    return "info" + "".join(f"[{part(key)}]" for key in path)
-
-
 def _is_named(member: enum.Enum, text: str) -> bool:
     names = (member.name, f"{type(member).__name__}.{member.name}")
     return member.value == text or text.lower() in map(str.lower, names)
-
-
-def _is_sequence(entry: Any) -> bool:
-    return isinstance(entry, list | tuple) or hasattr(entry, "__array__")
-
-
-def _is_field(holder: Any, key: Any) -> bool:
-    """Of a dataclass or a named tuple."""
-    return type(holder) is not dict and (
-        key in getattr(holder, "_fields", ())
-        or key in list(getattr(holder, "__dataclass_fields__", ()))
-    )

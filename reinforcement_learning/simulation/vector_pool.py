@@ -30,8 +30,8 @@ class VectorPool(EnvPool):
 
     def __init__(self, settings: EnvSettings) -> None:
         super().__init__(settings)
-        most = max(1, MAX_NUMBERS // (self.horizon * self.observations.size))
-        self.settings = dataclasses.replace(settings, num_envs=min(settings.num_envs, most))
+        self._most_lanes = settings.num_envs
+        self.set_horizon(self.horizon, self.own_clock)
         self._batch = np.zeros(0, np.int64)
         self._idle_action = np.clip(
             np.zeros(self.actions.shape), self.actions.low, self.actions.high
@@ -39,6 +39,11 @@ class VectorPool(EnvPool):
 
     def _simulators(self, settings: EnvSettings) -> Any:
         return self.host.create(Lanes, settings)
+
+    def set_horizon(self, horizon: int, own_clock: bool) -> None:
+        super().set_horizon(horizon, own_clock)
+        most = max(1, MAX_NUMBERS // (horizon * self.observations.leaves[-1].columns.stop))
+        self.settings = dataclasses.replace(self.settings, num_envs=min(self._most_lanes, most))
 
     def load(self, seeds: Iterable[int], slots: int) -> None:
         """One batch. Simulators come in powers of two, so that few are made."""
@@ -60,7 +65,9 @@ class VectorPool(EnvPool):
         """All lanes pause together. One whose episode is over idles."""
         last, size = self.current_time_step(), self._size
         slots, over = last.observation, last.step_type == StepType.LAST
-        slots = slots._replace(seed=np.where(over, IDLE, slots.seed))
+        slots = slots._replace(
+            seed=np.where(over, IDLE, slots.seed), truncated=np.zeros(size, bool)
+        )
         live, kinds = slots.seed != IDLE, np.where(over, StepType.FIRST, last.step_type)
         self._current_time_step = TimeStep(kinds, np.zeros(size), np.ones(size), slots)
         if live.any() and not paused[live].any():
@@ -76,20 +83,16 @@ class VectorPool(EnvPool):
         first = int(live.argmax())
         results = self.simulators.step(action, int(slots.seed[first]), int(slots.step[first]))
         self._count(int(live.sum()), results.seconds)
-        ended, at_limit = results.terminated & live, slots.step[first] >= self.horizon
-        self._refuse_truncation(
-            slots, np.flatnonzero(results.truncated & live & ~ended & ~at_limit)
-        )
-        kinds = np.where(
-            live, np.where(ended | at_limit, StepType.LAST, StepType.MID), StepType.FIRST
-        )
-        return TimeStep(kinds, results.rewards, 1.0 - ended, self._observed(slots, results))
+        kinds, slots = np.full(self._size, StepType.FIRST), self._observed(slots, results)
+        now = TimeStep(kinds, results.rewards, np.ones(self._size), slots)
+        self._end(now, np.flatnonzero(live), results.terminated[live], results.truncated[live])
+        return now
 
     def _observed(self, slots: Slots, results: Results) -> Slots:
         live, rewards = slots.seed != IDLE, results.rewards
         try:
             parts = self.observations.parts_of_batch(results.observations, self._size)
-            values = self.observations.join(parts)
+            values = self.observations.join(parts, self._masks(results))
         except (TypeError, ValueError, LookupError) as error:
             raise fault(slots, int(live.argmax()), OUTSIDE) from error
         earned = np.zeros(self._size) if rewards is None else rewards
@@ -97,7 +100,8 @@ class VectorPool(EnvPool):
             for i in np.flatnonzero(live & ~(np.isfinite(values).all(1) & np.isfinite(earned))):
                 raise fault(slots, i, "returned NaN or infinity")
         lanes = slice(None) if live.all() else live
-        columns = [column[lanes] for column in self._entries(results, rewards is None)]
+        columns = [column[lanes] for column in results.entries]
+        self.labels.note_keys(results.keys)
         labels, checksum = np.zeros_like(slots.labels), np.zeros_like(slots.checksum)
         labels[lanes], checksum[lanes] = self.labels.evaluate(
             [part[lanes] for part in parts], None if rewards is None else rewards[lanes], columns

@@ -11,6 +11,7 @@ from reinforcement_learning import rollout
 from reinforcement_learning.learning.replay_buffer import ReplayBuffer
 from reinforcement_learning.pool import EnvPool
 from reinforcement_learning.settings import EnvSettings
+from reinforcement_learning.simulation.probing import find_horizon
 from reinforcement_learning.simulation.seeds import Purpose, draws, episode_seeds
 from tests import kiln_tasks, toy_tasks
 from wae_support.errors import InputError, RunError
@@ -127,9 +128,10 @@ def test_a_fault_names_the_step_and_the_seed(fault, message):
         (EnvSettings("Ladder-v0", import_modules=("no_such_module",)), "cannot import"),
     ],
 )
-def test_an_environment_that_cannot_be_played_is_refused(settings, message):
+def test_an_environment_that_cannot_be_played_is_refused(settings, message, monkeypatch):
+    monkeypatch.setattr("reinforcement_learning.simulation.probing.MAX_OWN_LIMIT", 50)
     with pytest.raises(InputError, match=message):
-        EnvPool(settings)
+        find_horizon(EnvPool(settings))
 
 
 def test_purposes_share_no_seed_and_draws_are_uniform():

@@ -29,6 +29,7 @@ FORMULAS = {
     'G "a"': lambda w, g: 1 - first((t for t in range(PAD) if "a" not in w[t]), g),
     'G[1,2] "b"': lambda w, g: 1 - first((t for t in (1, 2) if "b" not in w[t]), g),
     'X "terminated"': lambda w, g: g * ("terminated" in w[1]),
+    'F<=3 "truncated"': lambda w, g: first((t for t in range(4) if "truncated" in w[t]), g),
     '"a"': lambda w, g: float("a" in w[0]),
     '!"a" U "reset"': lambda w, g: first(
         until(w, lambda t: "a" not in w[t], lambda t: "reset" in w[t]), g
@@ -60,6 +61,7 @@ SUMS = {
     "C<=2": lambda w, r: sum(r[:2]),
     "Cdiscount=0.9": lambda w, r: sum(x * 0.9**t for t, x in enumerate(r)),
     'F "reset"': lambda w, r: sum(r),
+    'F "terminated" | "timeout"': lambda w, r: np.inf if "truncated" in w[-1] else sum(r),
     'F "a" | "timeout"': lambda w, r: next(
         (sum(r[:t]) for t in range(PAD) if w[t] & {"a", "timeout"}), np.inf
     ),
@@ -77,7 +79,8 @@ def random_model(seed, count=4, actions=2, horizon=3):
         states=np.arange(count) * 3,
         label_names=NAMES,
         labels=rng.random((count, 2)) < 0.5,
-        terminated=terminated,
+        terminated=terminated & (seed % 2 == 0),
+        truncated=terminated & (seed % 2 == 1),
         initial=np.append(rng.dirichlet(np.ones(2)), np.zeros(count - 2)),
         horizon=horizon,
         policy=rng.dirichlet(np.ones(actions), count),
@@ -108,7 +111,8 @@ def successors(model, state, action, step=0):
 
 def word(model, states):
     steps = [{n for n, held in zip(NAMES, model.labels[s], strict=True) if held} for s in states]
-    steps[-1].add("terminated" if model.terminated[states[-1]] else "timeout")
+    early = "terminated" if model.terminated[states[-1]] else "truncated"
+    steps[-1].add(early if model.ended[states[-1]] else "timeout")
     return steps + [steps[-1] | {"reset"}] * PAD
 
 
@@ -117,7 +121,7 @@ def expectation(model, episode_value, choose):
 
     def value(states, rewards):
         state = states[-1]
-        if model.terminated[state] or len(rewards) == model.horizon:
+        if model.ended[state] or len(rewards) == model.horizon:
             return episode_value(states, rewards)
         options = [
             sum(
@@ -134,7 +138,9 @@ def expectation(model, episode_value, choose):
 def chooser(model, optimum):
     if optimum:
         return lambda options, state, step: {"min": min, "max": max}[optimum](options)
-    return lambda options, state, step: model.policy[state] @ options
+    return lambda options, state, step: sum(
+        p * x for p, x in zip(model.policy[state], options, strict=True) if p
+    )
 
 
 def cases(model, discount):

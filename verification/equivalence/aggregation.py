@@ -119,6 +119,7 @@ def _merged_latent(model: LatentMdp, policy: np.ndarray | None, clusters: np.nda
         states=model.states[first],
         labels=model.labels[first],
         terminated=model.terminated[first],
+        truncated=model.truncated[first],
         initial=model.initial @ members,
         policy=merged_policy,
         rewards=(mean @ np.where(model.known, model.rewards, 0).ravel()).reshape(-1, actions),

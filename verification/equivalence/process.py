@@ -122,7 +122,7 @@ def _policy_matrix(mdp: Mdp, policy: np.ndarray) -> sparse.csr_array:
 
 def _extended(model: LatentMdp, body: Mdp, policy: np.ndarray) -> np.ndarray:
     """A policy [S, A] as [C]. The states that have ended have one choice."""
-    alive = np.flatnonzero(~model.terminated)
+    alive = np.flatnonzero(~model.ended)
     probabilities = np.ones(body.starts[-1])
     probabilities[body.starts[alive, None] + np.arange(policy.shape[1])] = policy[alive]
     return probabilities
@@ -132,5 +132,5 @@ def _unknown_labels(model: LatentMdp, size: int, policy: np.ndarray | None) -> l
     """Labels for the state that stands for everything unknown, and for each unknown action."""
     if policy is not None and policy.shape != model.policy.shape:
         raise InputError(f"the policy must have the shape {model.policy.shape}, not {policy.shape}")
-    unknown = ~model.known & ~model.terminated[:, None] & (policy is None or policy > 0)
+    unknown = ~model.known & ~model.ended[:, None] & (policy is None or policy > 0)
     return [np.arange(size) == size - 1, *np.pad(unknown, ((0, size - len(unknown)), (0, 0))).T]

@@ -144,7 +144,8 @@ class RewardFormula:
     @property
     def ends_with_episode(self) -> bool:
         """Whether the sum is finite on every episode, whatever its labels are."""
-        endings = ({"reset": True, "terminated": end, "timeout": not end} for end in (True, False))
+        names = ("terminated", "truncated", "timeout")
+        endings = ({"reset": True} | {name: name == end for name in names} for end in names)
         return self.goal is None or all(map(self.goal.surely, endings))
 
     @property

@@ -17,7 +17,7 @@ BOUNDS = ("lower", "upper")
 class Episodic:
     """`body` is the model before the horizon.
 
-    Its N states are the latent ones, then a reset state for each terminated one, then one state
+    Its N states are the latent ones, then a reset state for each one that has ended, then one state
     that stands for everything unknown. Its reward models come in pairs, such as "steps_lower" and
     "steps_upper". Its edges are those of every step, and `probabilities` replace its own.
     """
@@ -46,10 +46,10 @@ def episodic(model: LatentMdp, follow_policy: bool) -> Episodic:
     """The chain that the latent policy induces, or the MDP with every latent action."""
     validate(model)
     count, actions = model.policy.shape
-    ended = np.flatnonzero(model.terminated)
+    ended = np.flatnonzero(model.ended)
     origin = np.concatenate([np.arange(count), ended, [0]])
     size = len(origin)
-    alive = np.flatnonzero(~model.terminated)
+    alive = np.flatnonzero(~model.ended)
     choices = np.ones(size, int)
     choices[alive] = 1 if follow_policy else actions
     starts = offsets(choices)
@@ -77,7 +77,7 @@ def episodic(model: LatentMdp, follow_policy: bool) -> Episodic:
     has_unknown = bool(initial[-1] > 0 or np.any(moves.indices == size - 1))
 
     rewards = {}
-    earned = np.where(model.known & ~model.terminated[:, None], model.rewards, np.nan).ravel()
+    earned = np.where(model.known & ~model.ended[:, None], model.rewards, np.nan).ravel()
     for name, values, extremes in (
         ("reward", earned, model.reward_range),
         ("steps", np.ones(len(earned)), np.ones(2)),
@@ -88,7 +88,7 @@ def episodic(model: LatentMdp, follow_policy: bool) -> Episodic:
     seen = np.concatenate([earned[~np.isnan(earned)], model.reward_range])
 
     observed = dict(zip(model.label_names, model.labels.T[:, origin], strict=True))
-    final, after = ending_labels(observed, model.terminated[origin])
+    final, after = ending_labels(observed, model.terminated[origin], model.truncated[origin])
     final["reset"] = np.arange(size) >= count
     labels = final | {"timeout": np.zeros(size, bool)}
     body = Mdp(starts, moves + rest, initial, labels, rewards)

@@ -12,8 +12,9 @@ from wae_support.errors import InputError
 from wae_support.files import atomic
 
 FORMAT_VERSION = 2
-ADDED_IN_FORMAT_2 = ("periods", "weights", "histories")
-BUILT_IN_LABELS = ("reset", "terminated", "timeout")
+ADDED_IN_FORMAT_2 = ("periods", "weights", "histories", "truncated")
+RESERVED_LABELS = ("reset", "terminated", "timeout")
+BUILT_IN_LABELS = (*RESERVED_LABELS, "truncated")  # a run's own label of that name hides the last
 REWARD_MODELS = ("reward", "steps")
 MAX_HORIZON = 1_000_000
 SUM_TOLERANCE = 1e-6
@@ -49,6 +50,18 @@ class LatentMdp:
     # int64 [S], or empty. Bit i says that label i has changed since step 0, in the labels that the
     # model remembers. It tells apart states that `encode` does not; the checker never reads it.
     histories: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.int64))
+    # bool [S], by default false: the environment truncated the episode there, before the horizon.
+    # Such a state has no rows either.
+    truncated: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, bool))
+
+    def __post_init__(self) -> None:
+        if not np.any(self.truncated):
+            object.__setattr__(self, "truncated", np.zeros(np.shape(self.terminated), bool))
+
+    @property
+    def ended(self) -> np.ndarray:
+        """bool [S]: the states that have no rows."""
+        return self.terminated | self.truncated
 
     def probabilities_at(self, step: int) -> np.ndarray:
         """float64 [T], of the transitions from this step to the next. Each row keeps its sum."""
@@ -67,7 +80,7 @@ class LatentMdp:
         return dataclasses.replace(self, horizon=horizon, periods=periods, weights=weights)
 
     def homogeneous(self) -> "LatentMdp":
-        """The model that has `probabilities` at every step, with only the tables of format 1."""
+        """The model that has `probabilities` at every step, and no histories."""
         none = self.periods[:0]
         return dataclasses.replace(self, periods=none, weights=self.weights[:0, :0], histories=none)
 
@@ -81,11 +94,13 @@ class LatentMdp:
 
 
 def ending_labels(
-    observed: dict[str, np.ndarray], terminated: np.ndarray
+    observed: dict[str, np.ndarray], terminated: np.ndarray, truncated: np.ndarray | bool = False
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """All labels, each bool [N], of N final observations, and of the reset states after them."""
     never = np.zeros(len(terminated), bool)
-    final = observed | {"reset": never, "terminated": terminated, "timeout": ~terminated}
+    final = observed | {"reset": never, "terminated": terminated}
+    final["timeout"] = ~(terminated | truncated)
+    final.setdefault("truncated", never | truncated)
     return final, final | {"reset": ~never}
 
 
@@ -161,7 +176,7 @@ def validate(model: LatentMdp) -> None:
     """Refuses tables that describe no MDP."""
     count, actions = model.policy.shape
     shapes = {
-        ("states", "terminated", "initial"): (count,),
+        ("states", "terminated", "truncated", "initial"): (count,),
         ("labels",): (count, len(model.label_names)),
         ("rewards", "known"): (count, actions),
         ("columns", "probabilities"): (len(model.rows),),
@@ -178,7 +193,8 @@ def validate(model: LatentMdp) -> None:
     _require(rising, "periods must rise from 0")
     bounded = np.all((model.weights >= 1 / MAX_WEIGHT) & (model.weights <= MAX_WEIGHT))
     _require(bounded, f"weights must be from {1 / MAX_WEIGHT:g} to {MAX_WEIGHT:g}")
-    _require(not set(model.label_names) & set(BUILT_IN_LABELS), "a label has a built-in name")
+    _require(not set(model.label_names) & set(RESERVED_LABELS), "a label has a built-in name")
+    _require(not np.any(model.terminated & model.truncated), "a state has two endings")
     for name, end in (("rows", count * actions), ("columns", count)):
         indices = getattr(model, name)
         _require(np.all((indices >= 0) & (indices < end)), f"an index of {name} is out of range")
@@ -187,9 +203,9 @@ def validate(model: LatentMdp) -> None:
     sums = np.bincount(model.rows, model.probabilities)
     _require(np.all(sums <= 1 + SUM_TOLERANCE), "a row of probabilities sums to more than 1")
     _require(model.initial.sum() <= 1 + SUM_TOLERANCE, "initial sums to more than 1")
-    sums = model.policy[~model.terminated].sum(1)
+    sums = model.policy[~model.ended].sum(1)
     _require(np.all(abs(sums - 1) <= 10 * SUM_TOLERANCE), "a row of policy does not sum to 1")
-    rewards = model.rewards[model.known & ~model.terminated[:, None]]
+    rewards = model.rewards[model.known & ~model.ended[:, None]]
     _require(np.isfinite([*model.reward_range, rewards.sum()]).all(), "a reward is not finite")
     _require(model.reward_range[0] <= model.reward_range[1], "reward_range is the wrong way round")
 

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 MAX_STAKE = 0.9  # of a capital process, on one episode
+STAKES = MAX_STAKE * np.linspace(0, 1, 21)[1:] ** 2  # of `mixture_bound`, each with an equal share
 SHORTEST_STREAK = 30  # that still counts once it is broken; a shorter one adds only misses
 ALIKE = 1e-12  # a relative spread that rounding alone can cause
 
@@ -86,6 +87,19 @@ def _betting_bound(x: np.ndarray, alpha: float, anytime: bool) -> float:
         return capital.max() >= math.log(1 / alpha)
 
     return _last(rejected, float(x.mean()), halvings=30)
+
+
+def mixture_bound(values: np.ndarray, alpha: float) -> float:
+    """A lower bound on the mean of values ≥ 0 of any scale, from a mixture of constant bets.
+
+    The capital is read at the end alone, so the order of the values plays no part.
+    """
+
+    def rejected(mean: float) -> bool:
+        capitals = np.log1p(np.outer(STAKES, values / mean - 1)).sum(1)
+        return special.logsumexp(capitals) >= math.log(len(STAKES) / alpha)
+
+    return _last(rejected, float(values.mean()))
 
 
 def _last(rejected: Callable[[float], bool], limit: float, halvings: int = 60) -> float:

@@ -18,12 +18,28 @@ class Traces:
     label_names: tuple[str, ...]
     seeds: np.ndarray  # int64 [N]
     lengths: np.ndarray  # int64 [N], in steps
-    terminated: np.ndarray  # bool [N]: the environment ended it, and not its time limit
+    terminated: np.ndarray  # bool [N]: it reached a terminal state
     labels: np.ndarray  # bool [steps + N, L], of every observation
     rewards: np.ndarray  # float64 [steps]; empty in traces that keep only sums of them, as measures
     measures: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # each [N]
     # [·, ...] those of the episodes whose measure "has_actions" is true, for replaying them
     actions: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
+    # bool [N], by default false: the environment ended it elsewhere, before its time limit
+    truncated: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, bool))
+
+    def __post_init__(self) -> None:
+        if not np.any(self.truncated):
+            object.__setattr__(self, "truncated", np.zeros(np.shape(self.terminated), bool))
+
+    @property
+    def ended(self) -> np.ndarray:
+        """[N] by the environment, and not by the time limit."""
+        return self.terminated | self.truncated
+
+    @property
+    def endings(self) -> np.ndarray:
+        """[N] the built-in label that says how each one ended."""
+        return np.select([self.terminated, self.truncated], ["terminated", "truncated"], "timeout")
 
     @property
     def firsts(self) -> np.ndarray:
@@ -50,6 +66,7 @@ class Traces:
             self.terminated[kept],
             rest(self.labels, self.lengths + 1),
             rest(self.rewards, self.lengths),
+            truncated=self.truncated[kept],
         )
 
 

@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reinforcement_learning.labelling.labels import MAX_EVENT_LABELS
 from verification.models.latent import LatentMdp
-from wae_mdp.abstraction.encoded_episodes import EncodedEpisodes
+from wae_mdp.abstraction.encoded_episodes import TRUNCATED, EncodedEpisodes
 from wae_mdp.abstraction.histories import HISTORY_BITS
 from wae_mdp.latent.policy import LatentPolicy
 from wae_support.batching import in_chunks
 
-OUTCOMES = 2 ** (1 + MAX_EVENT_LABELS)
+OUTCOMES = 2 * TRUNCATED
 
 
 class Transitions(NamedTuple):
@@ -78,6 +77,7 @@ def count_with_transitions(
         label_names=policy.model.labels.names,
         labels=np.concatenate([s.labels for s in samples])[first],
         terminated=known_keys % 2 == 1,
+        truncated=known_keys & TRUNCATED > 0,
         initial=np.bincount(starts, minlength=size) / len(starts),
         horizon=horizon,
         policy=choices,
@@ -111,7 +111,7 @@ def _transitions(sample: EncodedEpisodes, index: np.ndarray, actions: int) -> Tr
 def _self_loops(sample: EncodedEpisodes, index: np.ndarray, choices: np.ndarray) -> Transitions:
     """For the states that were seen only at the time limit, and so never left."""
     episodes, ends = sample.episodes, index[sample.lasts]
-    never_left = ~episodes.terminated & ~np.isin(ends, index[sample.sources])
+    never_left = ~episodes.ended & ~np.isin(ends, index[sample.sources])
     episode, action = np.nonzero(never_left[:, None] & (choices[ends] > 0))
     last_rewards = episodes.steps.reward[episodes.starts + episodes.lengths - 1]
     rows = ends[episode] * choices.shape[1] + action

@@ -5,11 +5,14 @@ import functools
 
 import numpy as np
 
+from reinforcement_learning.labelling.labels import MAX_EVENT_LABELS
 from reinforcement_learning.rollout import Episodes
 from wae_mdp.abstraction.histories import label_histories
 from wae_mdp.latent.distributions import pack
 from wae_mdp.latent.policy import LatentPolicy
 from wae_support.batching import in_chunks
+
+TRUNCATED = 2 ** (1 + MAX_EVENT_LABELS)  # the highest bit of an outcome
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,7 +23,7 @@ class EncodedEpisodes:
     observations: np.ndarray  # [V, D]
     codes: np.ndarray  # [V]
     labels: np.ndarray  # [V, L] bool
-    outcomes: np.ndarray  # [V] bit 0 is `terminated`; the event labels follow
+    outcomes: np.ndarray  # [V] bit 0 is `terminated`; the event labels follow, and `TRUNCATED`
     sources: np.ndarray  # [N] the observation that each step leaves
     latent_actions: np.ndarray  # [N]
     by_teacher: bool = False  # then there is one action, which is to follow the teacher
@@ -35,7 +38,7 @@ class EncodedEpisodes:
         codes = in_chunks(policy.encode, observations)
         events = episodes.labels()[:, labels.state_count :]
         outcomes = 2 * pack(events).numpy()
-        outcomes[sources + 1] += episodes.steps.terminated
+        outcomes[sources + 1] += episodes.steps.terminated + TRUNCATED * episodes.steps.truncated
         held = np.column_stack([in_chunks(labels.of_states, observations), events])
         if latent_actions is None:
             latent_actions = in_chunks(policy.choose, codes[sources], episodes.draws)

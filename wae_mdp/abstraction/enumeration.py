@@ -5,12 +5,15 @@ number of visits that its row gets. What is dropped leaves the row short of 1, a
 widens its answer by it. No array of states × actions × states is ever built.
 """
 
+import dataclasses
+
 import numpy as np
 import tensorflow as tf
 from scipy import special
 
 from verification.models.latent import LatentMdp
 from wae_mdp.abstraction.counting import OUTCOMES, state_keys
+from wae_mdp.abstraction.encoded_episodes import EncodedEpisodes
 from wae_mdp.abstraction.model_error import occupancy
 from wae_mdp.latent.distributions import BitFlow, unpack
 from wae_mdp.latent.model import context
@@ -167,3 +170,29 @@ def enumerate_network(
         if len(rows):
             table.expand(rows, wanted[rows])
     return table.mdp()
+
+
+def with_truncation(mdp: LatentMdp, sample: EncodedEpisodes) -> LatentMdp:
+    """The network knows no truncation. A step into a code is truncated as often as in `sample`."""
+    steps, size = sample.episodes.steps, len(mdp.states)
+    entered = sample.codes[sample.sources + 1][~steps.terminated]
+    truncated = steps.truncated[~steps.terminated]
+    shares = np.zeros(size)
+    for code in np.unique(entered[truncated]):
+        shares[(mdp.states == code) & ~mdp.terminated] = truncated[entered == code].mean()
+    origin = np.r_[np.arange(size), np.flatnonzero(shares)]
+    added, split = np.arange(len(origin)) >= size, shares[mdp.columns] > 0
+    rows = np.r_[mdp.rows, mdp.rows[split]]
+    columns = np.r_[mdp.columns, (size - 1 + np.cumsum(shares > 0))[mdp.columns[split]]]
+    moved, order = mdp.probabilities * shares[mdp.columns], np.argsort(rows, kind="stable")
+    per_state = ("states", "labels", "terminated", "policy", "rewards")
+    return dataclasses.replace(
+        mdp,
+        **{name: getattr(mdp, name)[origin] for name in per_state},
+        truncated=added,
+        initial=mdp.initial[origin] * ~added,
+        known=mdp.known[origin] & ~added[:, None],
+        rows=rows[order],
+        columns=columns[order],
+        probabilities=np.r_[mdp.probabilities - moved, moved[split]][order],
+    )

@@ -38,7 +38,7 @@ def expected_counts(mdp: LatentMdp, discount: float = 1.0) -> tuple[np.ndarray, 
         here = discount * np.bincount(mdp.columns, moving, size)
         if here.sum() < NEGLIGIBLE_MASS:
             break
-    return visits * ~mdp.terminated, taken
+    return visits * ~mdp.ended, taken
 
 
 def value_gap(mdp: LatentMdp, sample: EncodedEpisodes) -> float:
@@ -77,20 +77,21 @@ def simulate(mdp: LatentMdp, count: int, rng: np.random.Generator) -> Traces:
     paths, firsts = np.empty(sizes.sum(), np.int32), np.cumsum(sizes) - sizes
     for step, (episodes, states) in enumerate(visits):
         paths[firsts[episodes] + step] = states
-    terminated, labels = mdp.terminated[paths[firsts + sizes - 1]], mdp.labels.take(paths, 0)
-    return Traces(mdp.label_names, np.arange(count), sizes - 1, terminated, labels, np.zeros(0))
+    lasts, labels = paths[firsts + sizes - 1], mdp.labels.take(paths, 0)
+    played = np.arange(count), sizes - 1, mdp.terminated[lasts], labels, np.zeros(0)
+    return Traces(mdp.label_names, *played, truncated=mdp.truncated[lasts])
 
 
 def events(traces: Traces) -> np.ndarray:
-    """[2L + 1, V] what a deadline can be about: a label, its negation, or termination."""
-    terminated = np.zeros(len(traces.labels), bool)
-    terminated[traces.firsts + traces.lengths] = traces.terminated
+    """[2L + 2, V] what a deadline can be about: a label, its negation, or either early ending."""
+    endings = np.zeros((2, len(traces.labels)), bool)
+    endings[:, traces.firsts + traces.lengths] = traces.terminated, traces.truncated
     labels = np.ascontiguousarray(traces.labels.T)
-    return np.vstack([labels, ~labels, terminated])
+    return np.vstack([labels, ~labels, endings])
 
 
 def hitting_times(traces: Traces) -> np.ndarray:
-    """[2L + 1, E] the step at which each event first happens in each episode, or `NEVER`."""
+    """[2L + 2, E] the step at which each event first happens in each episode, or `NEVER`."""
     firsts, times = traces.firsts, []
     for happens in events(traces):
         begins = happens & ~np.roll(happens, 1)

@@ -78,7 +78,7 @@ def outcomes(traces: Traces) -> np.ndarray:
     """[N] equal for episodes that end alike, and in which each label is ever and always alike."""
     ever = np.logical_or.reduceat(traces.labels, traces.firsts)
     always = np.logical_and.reduceat(traces.labels, traces.firsts)
-    bits = np.column_stack([traces.terminated, ever, always])
+    bits = np.column_stack([traces.terminated, ever, always, traces.truncated])
     return bits @ np.random.default_rng(0).integers(2**40, size=bits.shape[1])
 
 

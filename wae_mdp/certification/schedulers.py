@@ -36,7 +36,7 @@ class SchedulerPolicy:
         held = dict(zip(self._labels.names, context.labels.T, strict=True))
         memory = self._automaton.update(memory, context.step, held)
         self._memories = dict(zip(seeds, memory.tolist(), strict=True))
-        return model("decode", state=states, latent_action=chosen)["action"]
+        return model.decode(states, chosen, observations)
 
     def _histories(self, context: Context) -> np.ndarray:
         assert context.labels is not None

@@ -20,6 +20,7 @@ class Task:
     teacher_hash: str
     properties: tuple[Property, ...]
     budget: int  # of environment steps
+    observation_names: str = ""  # as the flag gives them
 
     @property
     def labels(self) -> Labels:

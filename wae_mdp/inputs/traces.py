@@ -12,4 +12,5 @@ def make_traces(episodes: Episodes, label_names: tuple[str, ...]) -> Traces:
         terminated=episodes.terminated,
         labels=episodes.labels(),
         rewards=episodes.steps.reward,
+        truncated=episodes.truncated,
     )

@@ -7,15 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from policies.loading import fingerprint, shipped_teacher, teacher_path
+from policies.spaces.observations import ObservationLayout
 from reinforcement_learning.labelling.labels import Definition, Labels, read_definitions
+from reinforcement_learning.simulation.probing import find_horizon
 from reinforcement_learning.simulation.vector_pool import make_pool
 from reinforcement_learning.tasks import undistracted
 from reinforcement_learning.tasks.teachers import teacher_for
 from verification.logic.parser import parse, read_properties
-from verification.models.latent import BUILT_IN_LABELS
+from verification.models.latent import RESERVED_LABELS
 from verification.statistical.quantities import RETURN
 from wae_mdp.abstraction.settings import MAX_NETWORK_CHECK_SIZE
 from wae_mdp.certification.settings import CertificateSettings
+from wae_mdp.inputs.columns import Columns, spelt_out
 from wae_mdp.inputs.task import Task
 from wae_mdp.latent.model import EncoderBuilder, latent_size
 from wae_mdp.pipeline.settings import RunSettings
@@ -24,7 +27,7 @@ from wae_support import command
 from wae_support.errors import InputError
 
 DEFAULT_BUDGET, SINGLE_INSTANCE_BUDGET = 4_000_000, 150_000
-MAX_OBSERVED_NUMBERS = 200_000_000  # in a default run, so that images fit in memory
+MAX_OBSERVED_NUMBERS, MAX_OBSERVED_BYTES = 2e8, 4e9  # in a default run: as floats, and as frames
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,8 +44,13 @@ class Extensions:
 
 def prepare(settings: RunSettings, extensions: Extensions) -> Task:
     pool = make_pool(settings.env)
-    definitions = label_definitions(settings.labels, extensions.labels)
-    pool.labels = labels = Labels(definitions, pool.observations)
+    names = settings.certificate.observation_names
+    named = Columns(pool.observations, names).named
+    definitions = {
+        name: spelt_out(given, named) if isinstance(given, str) else given
+        for name, given in label_definitions(settings.labels, extensions.labels).items()
+    }
+    labels = Labels(definitions, pool.observations)
     bits = latent_size(settings.model, labels)
     if settings.extraction.transitions == "network" and bits > MAX_NETWORK_CHECK_SIZE:
         raise InputError(
@@ -53,17 +61,26 @@ def prepare(settings: RunSettings, extensions: Extensions) -> Task:
     properties = tuple(parse(text, labels.names) for text in dict.fromkeys([*texts, RETURN]))
     source = extensions.teacher or settings.policy_path or _shipped(settings)
     teacher = teacher_for(pool, source)
+    find_horizon(pool, teacher)
+    pool.labels = labels
     default = SINGLE_INSTANCE_BUDGET if settings.env.num_envs == 1 else DEFAULT_BUDGET
-    default = min(default, MAX_OBSERVED_NUMBERS // pool.observations.size)
+    default = min(default, _steps_that_fit(pool.observations))
     budget = settings.max_env_steps or default
-    return Task(pool, teacher, teacher_path(source), fingerprint(source), properties, budget)
+    return Task(pool, teacher, teacher_path(source), fingerprint(source), properties, budget, names)
+
+
+def _steps_that_fit(layout: ObservationLayout) -> int:
+    has_frames = layout.row_dtype == "uint8" or layout.packing
+    return int(
+        MAX_OBSERVED_BYTES / layout.row_bytes if has_frames else MAX_OBSERVED_NUMBERS / layout.size
+    )
 
 
 def label_definitions(
     texts: Iterable[str], more: Mapping[str, Definition]
 ) -> dict[str, Definition]:
     definitions = {**read_definitions(texts), **more}
-    for name in set(definitions) & {*BUILT_IN_LABELS, "init", "deadlock"}:
+    for name in set(definitions) & {*RESERVED_LABELS, "init", "deadlock"}:
         raise InputError(f"the label {name!r} is built in; choose another name")
     return definitions
 

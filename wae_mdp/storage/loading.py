@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from policies.spaces.observations import ObservationLayout
+from policies.spaces.observations import MASK, ObservationLayout
 from policies.spaces.policy import Context
 from reinforcement_learning.labelling.functions import Traced
 from verification.models.latent import LatentMdp, load_latent
@@ -54,14 +54,21 @@ class SavedModel:
         cumulative = self("act", state=distinct)["probabilities"].cumsum(1)[back]
         return (cumulative[:, :-1] <= draws[:, None] * cumulative[:, -1:]).sum(1)
 
+    def decode(self, states: np.ndarray, chosen: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The environment's actions for these latent actions, within any mask of `rows`."""
+        masks = self._layout.masks(rows)
+        given = {} if masks is None else {MASK: masks.astype(np.float32)}
+        return self("decode", state=states, latent_action=chosen, **given)["action"]
+
     def index(
         self,
         states: np.ndarray,
         events: dict[str, np.ndarray],
         terminated: np.ndarray,
         histories: np.ndarray | None = None,
+        truncated: np.ndarray | bool = False,
     ) -> np.ndarray:
-        """[B] the model's state with these event labels, or -1 where it has none.
+        """[B] the model's state with these event labels and this ending, or -1 where it has none.
 
         Of several, it is the one with the history [B] of `label_histories`, or else the first.
         """
@@ -69,11 +76,13 @@ class SavedModel:
         names = [name for name in mdp.label_names if name in events]
         own = mdp.labels[:, [mdp.label_names.index(name) for name in names]].T
 
-        def keys(states: np.ndarray, *bits: np.ndarray) -> np.ndarray:
+        def keys(states: np.ndarray, *bits: Any) -> np.ndarray:
             return functools.reduce(lambda key, bit: 2 * key + bit, bits, states)
 
-        known = keys(mdp.states, mdp.terminated, *own)
-        found = _first_places(known, keys(states, terminated, *(events[n] for n in names)))
+        known = keys(mdp.states, mdp.terminated, mdp.truncated, *own)
+        found = _first_places(
+            known, keys(states, terminated, truncated, *(events[n] for n in names))
+        )
         if histories is None or not len(mdp.histories):
             return found
         exact = _first_places(

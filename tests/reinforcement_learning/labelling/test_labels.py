@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from policies.spaces.observations import ObservationLayout
 from reinforcement_learning.labelling.labels import Labels, read_definitions
+from reinforcement_learning.simulation.entries import entry, keys_of
 from wae_mdp.certification.admission import require_every_key
 from wae_support.errors import InputError
 
@@ -59,8 +60,9 @@ def held(text, infos, rewards=1.0, observations=None, labels=None):
     labels = labels or Labels({"x": text}, BOX)
     parts = [ROWS[: len(infos)] if observations is None else observations]
     rewards = None if rewards is None else np.full(len(infos), rewards)
-    entries = [labels.fetch(info, at_start=rewards is None) for info in infos]
-    return labels.evaluate(parts, rewards, list(zip(*entries, strict=True)))[0].T.tolist()[-1]
+    labels.note_keys(key for info in infos for key in keys_of(info))
+    columns = [[entry(info, reading.path) for info in infos] for reading in labels.readings]
+    return labels.evaluate(parts, rewards, columns)[0].T.tolist()[-1]
 
 
 def test_event_labels_come_last_and_are_false_where_there_is_no_value():

@@ -49,6 +49,7 @@ def test_the_monitor_on_every_short_episode(seed):
         label_names=runs.NAMES,
         lengths=np.array([len(observed) - 1 for observed, _ in episodes]),
         terminated=np.array([terminated for _, terminated in episodes]),
+        truncated=False,
         labels=np.concatenate([observed for observed, _ in episodes]),
     )
     words = []
@@ -80,7 +81,7 @@ def played(model, result, episode_value):
 
     def value(states, memory):
         state, step = states[-1], len(states) - 1
-        if model.terminated[state] or step == model.horizon:
+        if model.ended[state] or step == model.horizon:
             return episode_value(states, None)
         here = result.memory.product_states(memory, np.array([state]))
         (action,) = result.scheduler.at(step)[here]

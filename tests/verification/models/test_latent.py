@@ -52,6 +52,7 @@ def test_monitor_gives_each_episode_its_value(seed):
         label_names=NAMES,
         lengths=np.array([len(r) for _, r in episodes]),
         terminated=model.terminated[[s[-1] for s, _ in episodes]],
+        truncated=model.truncated[[s[-1] for s, _ in episodes]],
         labels=model.labels[np.concatenate([s for s, _ in episodes])],
         rewards=np.concatenate([r for _, r in episodes]),
     )

@@ -42,6 +42,7 @@ def sample(paths, action=0, hidden=None, rewards=None):
     steps = Transitions(*[None] * len(Transitions._fields))._replace(
         reward=0.0 * step if rewards is None else np.ravel(rewards),
         terminated=ended[here + 1],
+        truncated=step < 0,
         labels=labels[here],
         next_labels=labels[here + 1],
         step=step,
@@ -170,7 +171,8 @@ def test_smoothing_leaves_rows_with_many_counts():
 def test_simulation_and_occupancy_agree_with_the_checker(seed):
     mdp = latent_models.with_periods(latent_models.random_model(seed, 6, horizon=8), seed)
     times = model_error.hitting_times(model_error.simulate(mdp, 4000, np.random.default_rng(0)))
-    for event, text in zip(times, ['"a"', '"b"', '!"a"', '!"b"', '"terminated"'], strict=True):
+    texts = ['"a"', '"b"', '!"a"', '!"b"', '"terminated"', '"truncated"']
+    for event, text in zip(times, texts, strict=True):
         for k in (0, 2, 8):
             exact = check(mdp, parse(f"P=? [F<={k} {text}]", mdp.label_names)).lower
             assert (event <= k).mean() == pytest.approx(exact, abs=0.01)
