@@ -21,6 +21,7 @@ class Task:
     properties: tuple[Property, ...]
     budget: int  # of environment steps
     observation_names: str = ""  # as the flag gives them
+    shield: Path | None = None  # the saved shield that `teacher` acts through
 
     @property
     def labels(self) -> Labels:

@@ -22,6 +22,7 @@ from wae_mdp.inputs.columns import Columns, spelt_out
 from wae_mdp.inputs.task import Task
 from wae_mdp.latent.model import EncoderBuilder, latent_size
 from wae_mdp.pipeline.settings import RunSettings
+from wae_mdp.safety.shielding.saved import Shielded
 from wae_mdp.training.objectives.base import ExtraLoss
 from wae_support import command
 from wae_support.errors import InputError
@@ -63,10 +64,14 @@ def prepare(settings: RunSettings, extensions: Extensions) -> Task:
     teacher = teacher_for(pool, source)
     find_horizon(pool, teacher)
     pool.labels = labels
+    if shield := Path(settings.shield).expanduser() if settings.shield else None:
+        teacher = Shielded(teacher, shield, pool)
     default = SINGLE_INSTANCE_BUDGET if settings.env.num_envs == 1 else DEFAULT_BUDGET
     default = min(default, _steps_that_fit(pool.observations))
     budget = settings.max_env_steps or default
-    return Task(pool, teacher, teacher_path(source), fingerprint(source), properties, budget, names)
+    return Task(
+        pool, teacher, teacher_path(source), fingerprint(source), properties, budget, names, shield
+    )
 
 
 def _steps_that_fit(layout: ObservationLayout) -> int:

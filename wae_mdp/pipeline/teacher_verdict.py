@@ -17,6 +17,7 @@ from wae_mdp.pipeline import issuing, resuming
 from wae_mdp.pipeline.settings import RunSettings
 from wae_mdp.storage import run_folder
 from wae_support.errors import InputError
+from wae_support.files import digest
 from wae_support.progress import Reporter
 
 PILOT_EPISODES, PILOT_SHARE = 16, 0.01  # at most, and of the budget
@@ -76,6 +77,8 @@ def continue_verdict(run: Path, settings: RunSettings, task: Task, reporter: Rep
     evidence, player = Evidence.of(run), Player(run, task.pool, task.teacher, settings.seed)
     if evidence.terms.hashes["teacher"] != task.teacher_hash:
         raise InputError(f"{run} holds a verdict on another teacher; {resuming.COMPARE}")
+    if evidence.terms.hashes.get("shield") != (task.shield and digest(task.shield)):
+        raise InputError(f"{run} holds a verdict with another --shield; {resuming.COMPARE}")
     added = later_labels.new_labels(evidence.facts["labels"], task.labels.texts)
     for name in evidence.facts["labels"].keys() - task.labels.texts.keys():
         raise InputError(f"{run} has the label {name!r}, which is a function; give it again")

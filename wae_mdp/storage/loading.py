@@ -27,6 +27,9 @@ class SavedModel:
 
         return in_chunks(call, *inputs.values())
 
+    def signature(self, name: str) -> Any:
+        return self._saved.signatures[name]
+
     def has(self, signature: str) -> bool:
         return signature in self._saved.signatures
 
