@@ -10,7 +10,7 @@ from verification.models.latent import LatentMdp
 from wae_mdp.abstraction import counting
 from wae_mdp.abstraction.criteria import Criteria
 from wae_mdp.abstraction.encoded_episodes import EncodedEpisodes
-from wae_mdp.abstraction.enumeration import enumerate_network
+from wae_mdp.abstraction.enumeration import enumerate_network, with_truncation
 from wae_mdp.abstraction.partition import Partition
 from wae_mdp.abstraction.periods import with_periods
 from wae_mdp.abstraction.refinement import refine
@@ -44,7 +44,7 @@ def extract(
     reward_range = np.array([rewards.min(), rewards.max()])
     if settings.transitions == "network" and not own.by_teacher:
         mdp = enumerate_network(policy, horizon, reward_range, own.codes, settings.max_transitions)
-        return Extracted(mdp, Partition(policy.model), [])
+        return Extracted(with_truncation(mdp, own), Partition(policy.model), [])
 
     codes, forest, figures, refining = [s.codes for s in samples], None, [], False
     mdp, taken = counting.count_with_transitions(policy, horizon, samples, codes)

@@ -62,6 +62,7 @@ def describe(task: Task, seed: int, named: str | None) -> dict[str, Any]:
             "from_python": env.factory is not None,
             "num_envs": env.num_envs,
             "vectorized": env.vectorized,
+            **task.pool.findings,
         },
         "labels": task.labels.texts,
         "labels_version": LABELS_VERSION,

@@ -120,10 +120,13 @@ class Player:
         }
 
     def _index(self, whose: str, episodes: Episodes, states: np.ndarray) -> np.ndarray:
-        labels, terminated = self.pool.labels, np.zeros(len(states), bool)
-        terminated[episodes.sources + 1] = episodes.steps.terminated
+        labels, steps = self.pool.labels, episodes.steps
+        terminated = episodes.at_observations(steps.terminated, False)
+        truncated = episodes.at_observations(steps.truncated, False)
         histories = label_histories(held := episodes.labels(), episodes.lengths)
-        return self.model(whose).index(states, labels.events(held), terminated, histories)
+        return self.model(whose).index(
+            states, labels.events(held), terminated, histories, truncated
+        )
 
     def _per_step(self, episodes: Episodes) -> dict[str, np.ndarray]:
         """[N] each of the certificate's per-step quantities."""

@@ -31,7 +31,13 @@ class RunSettings(Checked):
     max_env_steps: int | None = setting(
         None,
         "Play fewer episodes where the run would take more than about this many environment "
-        "steps. By default 4 million, 150,000 with --num_envs=1, and fewer for large observations.",
+        "steps. By default --default_budget, once for a verdict on the teacher and once to distil.",
+        low=100,
+    )
+    default_budget: int | None = setting(
+        None,
+        "The steps that fit about ten minutes and the memory, up to 4 million. Unless given, it is "
+        "measured, --num_envs is lowered for a slow simulator, and run.flags records both.",
         low=100,
     )
     certificate: CertificateSettings = CertificateSettings()
