@@ -14,6 +14,8 @@ from verification.statistical.terms import FORMAT_VERSION, OPTIMUM, Terms
 from wae_mdp import __version__
 from wae_mdp.certification.settings import CertificateSettings
 from wae_mdp.inputs.task import Task
+from wae_mdp.storage import run_folder
+from wae_support.files import digest
 
 LIBRARIES = ("tensorflow", "tensorflow-probability", "tf-agents", "gym", "numpy", "scipy")
 LABELS_VERSION = 2
@@ -36,7 +38,8 @@ def declare(settings: CertificateSettings, task: Task, episodes: int, named: str
         reward_range=list(settings.reward_range) if settings.reward_range else None,
         return_range=list(settings.return_range) if settings.return_range else None,
         deployed=settings.deployed,
-        hashes={"teacher": task.teacher_hash},
+        hashes={"teacher": task.teacher_hash}
+        | ({run_folder.SHIELD: digest(task.shield)} if task.shield else {}),
         replay=replay_command(
             task.pool.settings.import_modules, None if task.teacher_file else named
         ),

@@ -1,6 +1,7 @@
 """The steps that every first certificate shares, whether its run is distilled or not."""
 
 import dataclasses
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ from wae_mdp.certification.settings import CertificateSettings
 from wae_mdp.inputs.task import Task
 from wae_mdp.storage import run_folder
 from wae_support.errors import InputError
-from wae_support.files import read_json, remove, write_json, write_text
+from wae_support.files import atomic, read_json, remove, write_json, write_text
 
 # Most in one file of episodes, so that memory stays flat.
 MAX_EPISODES, MAX_STEPS, MAX_NUMBERS = 2000, 250_000, 2**24
@@ -37,7 +38,7 @@ def examine(settings: CertificateSettings, seed: int, task: Task, pilot: Episode
 
 
 def keep_inputs(run: Path, task: Task) -> None:
-    """The teacher's files and the labels that are functions, which later commands play with."""
+    """What later commands play with: the teacher's files, its shield, and label functions."""
     contents = run_folder.contents(run)
     if source := task.teacher_file:
         with contents.writing(run_folder.TEACHER) as copy:
@@ -45,6 +46,9 @@ def keep_inputs(run: Path, task: Task) -> None:
                 run_folder.keep_teacher(copy, source, teacher_files(source))
         if fingerprint(copy / source.name) != task.teacher_hash:
             raise InputError(f"{source} changed while the run was being made")
+    if task.shield and task.shield.resolve() != (run / run_folder.SHIELD).resolve():
+        with contents.writing(run_folder.SHIELD) as copy, atomic(copy) as scratch:
+            shutil.copytree(task.shield, scratch)
     if task.labels.functions:
         with contents.writing(run_folder.LABELS) as path:
             save_traced(path, task.labels.functions)
