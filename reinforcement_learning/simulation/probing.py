@@ -20,6 +20,7 @@ MAX_OWN_LIMIT = 10_000  # steps; a longer one must be given
 FEW_STEPS, MANY_STEPS, STEPS_A_START = 300, 6000, 3
 MIN_AGREEING = 3  # episodes that are truncated at one step; they must also have `FEW_STEPS`
 BATCHES, TIMED_STEPS = (2, 8, 32), 5  # on which a step is timed, and how often on each
+LENGTH_EPISODES, LENGTH_SECONDS = 4, 5.0  # at most
 LONG_CALL = 0.02  # seconds, beside which the cost of the driver does not count
 
 
@@ -53,7 +54,8 @@ def measure_speed(pool: EnvPool, policy: Policy) -> Speed:
     steps_taken, made = pool.steps_taken, 1
     for size in dict.fromkeys(min(size, pool.settings.num_envs) for size in BATCHES):
         times = [time.perf_counter()]
-        pool.load(episode_seeds(0, Purpose.RANK, 2 * size), size)
+        seeds = episode_seeds(0, Purpose.RANK, size * (1 if pool.lockstep else TIMED_STEPS))
+        pool.load(seeds, size)
         times.append(time.perf_counter())
         pool.reset()
         for _ in range(TIMED_STEPS):
@@ -65,6 +67,20 @@ def measure_speed(pool: EnvPool, policy: Policy) -> Speed:
             break
     pool.steps_taken = steps_taken
     return Speed(float(np.median(calls) / size), float(resetting / size), float(instance))
+
+
+def episode_length(pool: EnvPool, policy: Policy) -> float:
+    """The mean of a few. One that takes long to play is taken to last to the horizon."""
+    steps_taken, deadline, lengths = pool.steps_taken, time.perf_counter() + LENGTH_SECONDS, []
+    while len(lengths) < LENGTH_EPISODES and time.perf_counter() < deadline:
+        pool.load(episode_seeds(0, Purpose.RANK, 1, len(lengths)), 1)
+        pool.reset()
+        while not (over := pool.current_time_step().is_last()) and time.perf_counter() < deadline:
+            rollout.drive(pool, policy, max_episodes=1, max_steps=TIMED_STEPS)
+        if over or not lengths:
+            lengths.append(pool.current_time_step().observation.step[0] if over else pool.horizon)
+    pool.steps_taken = steps_taken
+    return float(np.mean(lengths))
 
 
 def _own_limit(pool: EnvPool, teacher: Policy | None) -> int | None:

@@ -22,6 +22,7 @@ class Task:
     budget: int  # of environment steps
     observation_names: str = ""  # as the flag gives them
     shield: Path | None = None  # the saved shield that `teacher` acts through
+    default_budget: int | None = None  # the budget, unless --max_env_steps gives one
 
     @property
     def labels(self) -> Labels:

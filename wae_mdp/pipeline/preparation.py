@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from policies.loading import fingerprint, shipped_teacher, teacher_path
-from policies.spaces.observations import ObservationLayout
 from reinforcement_learning.labelling.labels import Definition, Labels, read_definitions
 from reinforcement_learning.simulation.probing import find_horizon
 from reinforcement_learning.simulation.vector_pool import make_pool
@@ -21,14 +20,12 @@ from wae_mdp.certification.settings import CertificateSettings
 from wae_mdp.inputs.columns import Columns, spelt_out
 from wae_mdp.inputs.task import Task
 from wae_mdp.latent.model import EncoderBuilder, latent_size
+from wae_mdp.pipeline.budget import default_steps
 from wae_mdp.pipeline.settings import RunSettings
 from wae_mdp.safety.shielding.saved import Shielded
 from wae_mdp.training.objectives.base import ExtraLoss
 from wae_support import command
 from wae_support.errors import InputError
-
-DEFAULT_BUDGET, SINGLE_INSTANCE_BUDGET = 4_000_000, 150_000
-MAX_OBSERVED_NUMBERS, MAX_OBSERVED_BYTES = 2e8, 4e9  # in a default run: as floats, and as frames
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,22 +60,12 @@ def prepare(settings: RunSettings, extensions: Extensions) -> Task:
     source = extensions.teacher or settings.policy_path or _shipped(settings)
     teacher = teacher_for(pool, source)
     find_horizon(pool, teacher)
-    pool.labels = labels
     if shield := Path(settings.shield).expanduser() if settings.shield else None:
         teacher = Shielded(teacher, shield, pool)
-    default = SINGLE_INSTANCE_BUDGET if settings.env.num_envs == 1 else DEFAULT_BUDGET
-    default = min(default, _steps_that_fit(pool.observations))
-    budget = settings.max_env_steps or default
-    return Task(
-        pool, teacher, teacher_path(source), fingerprint(source), properties, budget, names, shield
-    )
-
-
-def _steps_that_fit(layout: ObservationLayout) -> int:
-    has_frames = layout.row_dtype == "uint8" or layout.packing
-    return int(
-        MAX_OBSERVED_BYTES / layout.row_bytes if has_frames else MAX_OBSERVED_NUMBERS / layout.size
-    )
+    default = default_steps(pool, teacher, settings)
+    pool.labels, budget = labels, settings.max_env_steps or default
+    file, digest = teacher_path(source), fingerprint(source)
+    return Task(pool, teacher, file, digest, properties, budget, names, shield, default)
 
 
 def label_definitions(

@@ -13,7 +13,7 @@ from wae_mdp.certification import admission, certificate, later_labels, replay_t
 from wae_mdp.certification.held_out import Player
 from wae_mdp.certification.sampling import Goal, Limits, Workers
 from wae_mdp.inputs.task import Task
-from wae_mdp.pipeline import issuing, resuming
+from wae_mdp.pipeline import budget, issuing, resuming
 from wae_mdp.pipeline.settings import RunSettings
 from wae_mdp.storage import run_folder
 from wae_support.errors import InputError
@@ -40,7 +40,7 @@ def certify_teacher(
     count = task.affordable(PILOT_EPISODES, task.pool.horizon, PILOT_SHARE)
     pilot = rollout.play(task.pool, task.teacher, episode_seeds(seed, Purpose.SELECT, count))
     faults, length = issuing.examine(given, seed, task, pilot), pilot.lengths.mean()
-    resuming.claim(run, settings)
+    resuming.claim(run, budget.settled(settings, task))
     issuing.keep_inputs(run, task)
     terms = certificate.declare(given, task, given.episodes, settings.policy_path)
     evidence = Evidence(run, terms, certificate.describe(task, seed, settings.policy_path))
