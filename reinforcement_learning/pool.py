@@ -164,9 +164,9 @@ class EnvPool(py_environment.PyEnvironment):
         now.reward[slots], now.discount[slots] = 0, 1
         self._begin(now, np.asarray(slots), map(int, seeds))
 
-    def reseed(self, slots: np.ndarray, seeds: np.ndarray) -> None:
-        """Seeds the generators of these slots' simulators, in mid-episode."""
-        self.simulators.reseed(np.asarray(slots).tolist(), np.asarray(seeds).tolist())
+    def reseed(self, slots: np.ndarray, seeds: np.ndarray) -> list[list[int]]:
+        """Seeds these slots' generators in mid-episode. Returns what each would have drawn next."""
+        return self.simulators.reseed(np.asarray(slots).tolist(), np.asarray(seeds).tolist())
 
     def copy(self, slots: np.ndarray) -> list[Any]:
         """Of each slot's simulator and its row of the time step, for one `restore`."""
