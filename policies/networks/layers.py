@@ -15,7 +15,7 @@ ACTIVATIONS = {
     "elu": tf.nn.elu,
     "norm_relu": lambda x: tf.nn.relu(layer_norm(x)),
 }
-FILTERS, CONVOLUTIONS = 32, 4
+FILTERS, HALVINGS = 32, ((3, 2),) * 4
 MAX_SPREAD = 50  # the largest deviation that a Standardiser leaves to its `possible` rows
 
 
@@ -61,22 +61,33 @@ def mlp(
 
 
 class Convolutions(tf.Module):
-    """Flat images [B, H·W·C] -> [B, outputs]. Each 3×3 layer halves the height and the width."""
+    """Images [B, H·W·C] or [B, H, W, C] -> [B, outputs]. Their type sets the precision."""
 
-    def __init__(self, shape: Sequence[int], outputs: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        shape: Sequence[int],
+        outputs: int,
+        rng: np.random.Generator,
+        layers: Sequence[tuple[int, int]] = HALVINGS,
+    ) -> None:
+        """Each of the `layers` is the side of a kernel, and its stride."""
         super().__init__()
         self._shape = height, width, channels = tuple(shape)
-        depths = [channels, *[FILTERS] * (CONVOLUTIONS - 1)]
-        self.kernels = [_glorot((3, 3, depth, FILTERS), rng) for depth in depths]
-        self.biases = [tf.Variable(np.zeros(FILTERS, np.float32)) for _ in depths]
-        shrunk = 2**CONVOLUTIONS
+        sides, self._strides = zip(*layers, strict=True)
+        self.kernels = [
+            _glorot((side, side, FILTERS if i else channels, FILTERS), rng)
+            for i, side in enumerate(sides)
+        ]
+        self.biases = [tf.Variable(np.zeros(FILTERS, np.float32)) for _ in sides]
+        shrunk = math.prod(self._strides)
         self._size = math.ceil(height / shrunk) * math.ceil(width / shrunk) * FILTERS
         self.head = mlp(self._size, (), outputs, "relu", rng)
 
     def __call__(self, rows: tf.Tensor) -> tf.Tensor:
         x = tf.reshape(rows, [-1, *self._shape])
-        for kernel, bias in zip(self.kernels, self.biases, strict=True):
-            x = tf.nn.relu(tf.nn.conv2d(x, kernel, 2, "SAME") + bias)
+        for kernel, bias, stride in zip(self.kernels, self.biases, self._strides, strict=True):
+            x = tf.nn.conv2d(x, tf.cast(kernel, x.dtype), stride, "SAME")
+            x = tf.nn.relu(x + tf.cast(bias, x.dtype))
         return self.head(tf.reshape(x, [-1, self._size]))
 
 

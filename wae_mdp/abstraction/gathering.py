@@ -11,6 +11,7 @@ from reinforcement_learning.simulation.seeds import Purpose, episode_seeds
 from verification import monitor
 from wae_mdp.abstraction.criteria import declared_probabilities
 from wae_mdp.abstraction.encoded_episodes import EncodedEpisodes
+from wae_mdp.inputs.batches import play_within
 from wae_mdp.inputs.task import Task
 from wae_mdp.inputs.traces import make_traces
 from wae_mdp.latent.policy import LatentPolicy
@@ -20,6 +21,7 @@ EXPLORATION_RATE = 0.15  # of an exploring episode's steps take a uniform latent
 FIRST_EXPLORING = 2**25  # the number of the first exploring episode among those for fitting
 RARE_EVENT_COUNT = 100  # occurrences, which give a probability to about a tenth of itself
 MAX_FACTOR, MAX_STEPS_FOR_RARE_EVENTS = 10, 200_000  # times the planned episodes; of one policy
+MAX_BYTES = 400e6  # of the observations of one policy; a quarter as many explore
 
 OnEpisodes = Callable[[int], object] | None  # hears how many episodes have just ended
 
@@ -40,10 +42,11 @@ def on_policy(
 
     def extended(episodes: Episodes | None, total: int) -> Episodes:
         done = len(episodes.seeds) if episodes else 0
-        if episodes and total <= done:
+        room = _max_steps(task) - (episodes.lengths.sum() if episodes else 0)
+        if episodes and (total <= done or room <= 0):
             return episodes
         seeds = episode_seeds(seed, Purpose.FIT, total - done, done)
-        more = rollout.play(task.pool, policy, seeds, on_episodes)
+        more = play_within(task.pool, policy, seeds, room, on_episodes)
         return episodes.join(more) if episodes else more
 
     planned = extended(played, count)
@@ -68,9 +71,14 @@ def exploring(
         return policy.decode(codes, choose(codes, context)).numpy()
 
     seeds = episode_seeds(seed, Purpose.FIT, count, FIRST_EXPLORING)
-    episodes = rollout.play(task.pool, explore, seeds, on_episodes)
-    taken = choose(in_chunks(policy.encode, episodes.steps.observation), episodes.steps.context)
+    episodes = play_within(task.pool, explore, seeds, _max_steps(task) / 4, on_episodes)
+    steps = episodes.steps
+    taken = choose(in_chunks(policy.encode, steps.rows)[steps.source], steps.context)
     return EncodedEpisodes.of(episodes, policy, taken)
+
+
+def _max_steps(task: Task) -> float:
+    return MAX_BYTES / task.pool.observations.row_bytes
 
 
 def _wanted(task: Task, episodes: Episodes) -> int:

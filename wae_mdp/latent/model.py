@@ -27,6 +27,7 @@ from policies.spaces.observations import ObservationLayout
 from reinforcement_learning.labelling.labels import Labels
 from reinforcement_learning.rollout import Episodes
 from wae_mdp.latent.distributions import BitFlow, IndependentBits, bernoulli, categorical, centre
+from wae_mdp.latent.images import ImageEncoder, images
 from wae_mdp.latent.settings import DEFAULT_LATENT_SIZE, ModelSettings
 
 # (features, free bits) -> a tf.Module or Keras model from [B, features] to logits [B, free bits]
@@ -36,6 +37,8 @@ MIN_FREE_BITS = 4
 SMALL = (32,)  # hidden layers of the parts that have little to learn
 SOFT_CLIP = 3.0  # the bound on the encoder's logits under --soft_clip
 ONE_HOT_SCALE = 0.25  # in place of the deviation, which is tiny for a rare value
+IMAGE_RANK = 16  # of the decoder's last layer, which at full width is half the work of a step
+MAX_SCALE_NUMBERS = 2**24  # of the features that their means and deviations are taken from
 
 
 def latent_size(settings: ModelSettings, labels: Labels) -> int:
@@ -77,6 +80,8 @@ class LatentModel(tf.Module):
         if encoder:
             self.encoder = encoder(f, free)
             self.encoder(tf.zeros([1, f]))  # a Keras model makes its variables when first called
+        elif settings.convolutions and images(observations):
+            self.encoder = ImageEncoder(observations, settings.encoder_layers, free, *build)
         else:
             self.encoder = mlp(f, settings.encoder_layers, free, *build)
         self.policy = mlp(n, hidden, a, *build) if a > 1 else None
@@ -88,7 +93,8 @@ class LatentModel(tf.Module):
         self.prior = BitFlow(n, 0, SMALL, *build, self.exact_bits if uniform_prior else n)
         self.outcome = BitFlow(1 + labels.event_count, 2 * n + a, SMALL, *build)
         self.reward = mlp(n + a, hidden, 1, *build)
-        self.decoder = mlp(n, hidden, f, *build)
+        narrow = [IMAGE_RANK] * isinstance(self.encoder, ImageEncoder)
+        self.decoder = mlp(n, [*hidden, *narrow], f, *build)
 
     def fit_scales(self, teacher: Episodes, random: Episodes) -> None:
         """From the teacher's steps. Random ones show how far a poorer policy may stray."""
@@ -97,13 +103,20 @@ class LatentModel(tf.Module):
         self.reward_unit.assign(0.5 / (np.abs(teacher.steps.reward).max() or 0.5))
         if not self.settings.standardise:
             return
-        self.feature_scale.fit(
-            *(self.observations.features(e.observations()).numpy() for e in both)
-        )
-        one_hot = self.observations.one_hot_columns()
-        self.feature_scale.scale.assign(tf.where(one_hot, ONE_HOT_SCALE, self.feature_scale.scale))
+        self.feature_scale.fit(*(self._some_features(e.observations()) for e in both))
+        scale = self.feature_scale.scale.numpy()
+        scale[self.observations.one_hot_columns()] = ONE_HOT_SCALE
+        if isinstance(self.encoder, ImageEncoder):  # a convolution treats all pixels alike
+            seen = self._some_features(teacher.observations())
+            for _, own in images(self.observations):
+                scale[own] = np.sqrt(seen[:, own].var(0).mean()) or 1
+        self.feature_scale.scale.assign(scale)
         if not self.actions.discrete:
             self.action_scale.fit(teacher.steps.action.reshape(-1, self.action_size))
+
+    def _some_features(self, rows: np.ndarray) -> np.ndarray:
+        count = min(len(rows), MAX_SCALE_NUMBERS // self.feature_size)
+        return self.observations.features(rows[np.arange(count) * len(rows) // count]).numpy()
 
     def values(self) -> list[np.ndarray]:
         return [variable.numpy() for variable in self.variables]

@@ -17,6 +17,7 @@ from verification.statistical.terms import read_certificate
 from wae_mdp.certification import admission, replay_tests
 from wae_mdp.certification.recording import record
 from wae_mdp.inputs.task import Task
+from wae_mdp.latent.images import images
 from wae_mdp.latent.model import latent_size
 from wae_mdp.pipeline import certification, fitting, issuing, resuming, teacher_verdict
 from wae_mdp.pipeline.preparation import Extensions, prepare
@@ -94,7 +95,8 @@ def fit(
     done = (run / run_folder.TRAINING).exists() and not settings.overwrite
     model, inputs = settings.model, task.pool.observations.size
     networks = [inputs, *model.encoder_layers], [latent_size(model, task.labels), *model.layers]
-    with tf.device(device_for(settings.training.batch_size, *networks)):
+    batch_size = settings.training.batch(bool(images(task.pool.observations)))
+    with tf.device(device_for(batch_size, *networks)):
         trainer = None if done else _ready(run, settings, task, extensions, reporter)
         resuming.claim(run, settings)
         if trainer:

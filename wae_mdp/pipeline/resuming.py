@@ -37,9 +37,10 @@ def check_claim(run: Path, settings: RunSettings) -> None:
         return
     advice = "choose another --save_dir, or pass --overwrite"
     if settings.overwrite:
-        places = ((run / entry).resolve() for entry in ENTRIES)
-        if settings.policy_path and any(map(teacher.resolve().is_relative_to, places)):
-            raise InputError(f"--overwrite would delete the teacher {settings.policy_path}")
+        places = [(run / entry).resolve() for entry in ENTRIES]
+        for what, path in (("teacher", settings.policy_path), ("shield", settings.shield)):
+            if path and any(map(Path(path).expanduser().resolve().is_relative_to, places)):
+                raise InputError(f"--overwrite would delete the {what} {path}")
     elif is_distilled(run):
         raise InputError(f"{run} holds a finished run; {advice}")
     elif (run / CERTIFICATE).exists() and (flag := difference(run, settings, _played)):

@@ -1,5 +1,6 @@
 """Evaluates the teacher, random play and the latent policy on the same seeds."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -9,6 +10,7 @@ from reinforcement_learning import rollout
 from reinforcement_learning.simulation.seeds import Purpose, episode_seeds
 from wae_mdp.abstraction import counting, model_error
 from wae_mdp.abstraction.encoded_episodes import EncodedEpisodes
+from wae_mdp.inputs.batches import play_within
 from wae_mdp.inputs.task import Task
 from wae_mdp.latent.policy import LatentPolicy
 from wae_mdp.training import shortfalls
@@ -18,6 +20,7 @@ from wae_support.batching import in_chunks
 
 EVALUATION_SHARE = 0.12  # of the budget of environment steps
 PILOT_EPISODES, RANDOM_EPISODES = 4, 16
+MAX_OVERRUN = 3  # an evaluation's steps, as a multiple of those that were planned
 HISTOGRAM_BINS = 64
 
 
@@ -25,9 +28,10 @@ class Evaluator:
     def __init__(self, task: Task, seed: int) -> None:
         self._task, self._seed = task, seed
 
-    def play(self, policy: Policy, count: int) -> rollout.Episodes:
+    def play(self, policy: Policy, count: int, length: float = math.inf) -> rollout.Episodes:
+        """Large episodes are fewer, if they are far longer than the expected `length`."""
         seeds = episode_seeds(self._seed, Purpose.SELECT, count)
-        return rollout.play(self._task.pool, policy, seeds)
+        return play_within(self._task.pool, policy, seeds, MAX_OVERRUN * count * length)
 
     def baselines(
         self,

@@ -4,6 +4,8 @@ import dataclasses
 
 from wae_support.settings import Checked, setting
 
+BATCH_SIZE, IMAGE_BATCH_SIZE = 256, 32
+
 
 def _weight(default: float, doc: str) -> float:
     return setting(default, doc, low=0, high=1e9)
@@ -48,7 +50,12 @@ class TrainingSettings(Checked):
     max_steps: int = setting(24_000, "Most training steps.", low=1)
     cycle_steps: int = setting(6000, "Steps between full evaluations of the policy.", low=1)
     round_steps: int = setting(1000, "Steps between collections of episodes.", low=1, high=100_000)
-    batch_size: int = setting(256, "Transitions in a step.", low=2, high=65536)
+    batch_size: int | None = setting(
+        None,
+        f"Transitions in a step. By default {BATCH_SIZE}, or {IMAGE_BATCH_SIZE} with images.",
+        low=2,
+        high=65536,
+    )
     transitions_per_step: float = setting(8.0, "New transitions for each step.", low=0.01, high=1e4)
     initial_transitions: int = setting(10_000, "Fewest transitions before the first step.", low=1)
     replay_size: int = setting(1_000_000, "Most transitions kept.", low=1, high=1e8)
@@ -69,3 +76,6 @@ class TrainingSettings(Checked):
         0.003, "As a share of the gap between random play and the teacher.", low=0, high=1
     )
     eval_episodes: int = setting(256, "Episodes of a full evaluation.", low=2, high=100_000)
+
+    def batch(self, has_images: bool) -> int:
+        return self.batch_size or (IMAGE_BATCH_SIZE if has_images else BATCH_SIZE)

@@ -9,8 +9,8 @@ import numpy as np
 
 from reinforcement_learning import rollout
 from reinforcement_learning.learning.learner import Learner
-from reinforcement_learning.learning.replay_buffer import ReplayBuffer
 from wae_mdp.inputs.task import Task
+from wae_mdp.latent.images import images
 from wae_mdp.latent.model import EncoderBuilder
 from wae_mdp.latent.settings import ModelSettings
 from wae_mdp.training import growth, migration, shortfalls
@@ -20,6 +20,7 @@ from wae_mdp.training.collection import collect
 from wae_mdp.training.evaluation import Evaluator
 from wae_mdp.training.objectives.base import ExtraLoss
 from wae_mdp.training.progress import Progress
+from wae_mdp.training.replay import FrameReplay, Replay
 from wae_mdp.training.samples import Samples
 from wae_mdp.training.settings import ObjectiveSettings, TrainingSettings
 from wae_support.errors import InputError
@@ -46,7 +47,7 @@ class Trainer:
         self._seed, self._settings, self._task, self._checkpoint = seed, training, task, checkpoint
         self._extra_loss, self._encoder = extra_loss, encoder
         self._build(growths=0)
-        self._replay = ReplayBuffer(min(training.replay_size, task.budget))
+        self._replay = self._empty_replay()
         self._evaluator = Evaluator(task, seed)
         self._best = self._model.values()
         self.progress = Progress(task.teacher_hash)
@@ -65,6 +66,11 @@ class Trainer:
     def _resize(self, growths: int) -> None:
         if growths != self._growths:
             self._build(growths)
+
+    def _empty_replay(self) -> Replay:
+        layout = self._task.pool.observations
+        capacity = min(self._settings.replay_size, self._task.budget)
+        return FrameReplay(capacity, layout) if images(layout) else Replay(capacity)
 
     def measure_teacher(
         self, reward_range: Sequence[float] | None, on_pilot: Callable[[float, float], None]
@@ -86,8 +92,7 @@ class Trainer:
         self._save()
         while not progress.done:
             began = time.monotonic()
-            if new := collect(self._task, self.policy.act, settings, progress, self._seed):
-                self._replay.add(new)
+            collect(self._task, self.policy.act, self._replay, settings, progress, self._seed)
             losses = self._update()
             full = progress.step % settings.cycle_steps == 0 or progress.step >= settings.max_steps
             point = self._evaluate(full) | {"bits": self._model.size}
@@ -101,7 +106,7 @@ class Trainer:
             if progress.done or self._checkpoint.is_due:
                 self._save()
             on_round(point)
-        self._replay = ReplayBuffer(self._replay.capacity)  # fitting needs the room
+        self._replay = self._empty_replay()  # fitting needs the room
         self._resize(progress.best_growths)
         assign(self._model.variables, self._best)
 
@@ -128,7 +133,9 @@ class Trainer:
         next_cycle = (progress.step // settings.cycle_steps + 1) * settings.cycle_steps
         end = min(progress.step + settings.round_steps, next_cycle, settings.max_steps)
         period = self._objective.steps_per_update
-        batch_bytes = settings.batch_size * sum(c[:1].nbytes for c in self._replay.rows())
+        batch_bytes = self._objective.batch_size * sum(
+            c.nbytes for c in self._replay.take(np.array([0]))
+        )
         updates = math.ceil((end - progress.step) / period)
         most = max(1, MAX_BATCH_BYTES // (batch_bytes * period))
         # Calls of one size compile once.
@@ -148,7 +155,8 @@ class Trainer:
         count = progress.eval_episodes if full else progress.eval_episodes // BRIEF_EVALUATION
         if not count:
             return {}
-        episodes = self._evaluator.play(self.policy.act, count)
+        episodes = self._evaluator.play(self.policy.act, count, progress.teacher_length)
+        count = len(episodes.seeds)
         point = self._evaluator.curve_point(self.policy, episodes)
         # A few episodes are easier or harder than all of them, as they were for the teacher.
         point["return"] += progress.teacher_return - np.mean(progress.teacher_returns[:count])
@@ -182,7 +190,7 @@ class Trainer:
         self.progress.environment_steps = self._task.pool.steps_taken
         groups = {"variables": self._variables(), "best": self._best}
         if len(self._replay) and not self.progress.done:
-            groups["replay"] = self._replay.rows()
+            groups["replay"] = self._replay.arrays()
         facts = dataclasses.asdict(self.progress) | {"format": CHECKPOINT_FORMAT}
         self._checkpoint.save(facts, groups)
 
@@ -202,6 +210,10 @@ class Trainer:
                 f"the code of {checkpoint.path} has grown, "
                 "which --latent_size and --transitions=network do not allow"
             )
+        self.progress.convolutions &= version > 1
+        if not self.progress.convolutions and images(self._task.pool.observations):
+            self._model_settings = dataclasses.replace(self._model_settings, convolutions=False)
+            self._build(growths=0)
         self._resize(self.progress.growths)
         try:
             if version == 1:
@@ -212,8 +224,11 @@ class Trainer:
         except (ValueError, IndexError) as error:  # shapes or counts differ
             message = f"{checkpoint.path} has other networks; --overwrite trains anew"
             raise InputError(message) from error
-        if "replay" in groups:
-            self._replay.restore(Samples(*groups["replay"]), self.progress.collected)
+        if "replay" in groups and version == 1:
+            rows = Samples(*groups["replay"]).with_observations(self._replay.stored)
+            self._replay.restore(rows, self.progress.collected)
+        elif "replay" in groups:
+            self._replay.load(groups["replay"], self.progress.collected)
 
     def _restore_format_1(self, groups: dict[str, list[np.ndarray]]) -> None:
         """An unfinished run continues with a new optimiser, and new critics."""

@@ -10,6 +10,7 @@ import tensorflow as tf
 from reinforcement_learning.learning.learner import Objective, Term, Terms
 from reinforcement_learning.learning.replay_buffer import ReplayBuffer
 from wae_mdp.latent.distributions import pack
+from wae_mdp.latent.images import images
 from wae_mdp.latent.model import LatentModel
 from wae_mdp.training.samples import Samples
 from wae_mdp.training.settings import ObjectiveSettings, TrainingSettings
@@ -46,6 +47,7 @@ class ModelObjective(Objective):
         extra_loss: ExtraLoss | None = None,
     ) -> None:
         self.model, self.settings, self.training = model, settings, training
+        self.batch_size = training.batch(bool(images(model.observations)))
         self._extra_loss = extra_loss
         self.variables = [*model.trainable_variables, *self._build(rng)]
         self.learning_rate = settings.learning_rate
@@ -72,13 +74,13 @@ class ModelObjective(Objective):
         self, replay: ReplayBuffer, steps: int, first_step: int, rng: np.random.Generator
     ) -> Samples:
         """The batches [steps, B] of the next call to the learner."""
-        shape = (steps, self.training.batch_size)
+        shape = (steps, self.batch_size)
         exponent, correction = self.priority_exponents(first_step)
         if not exponent:
             return replay.sample(shape, rng)
-        rows = replay.rows()
         pool = rng.integers(len(replay), size=min(PRIORITY_POOL_SIZE, steps * shape[1]))
-        codes = in_chunks(self._codes, rows.observation[pool], rows.exact[pool])
+        rows = replay.take(pool)
+        codes = in_chunks(self._codes, rows.observation, rows.exact)
         _, bucket, counts = np.unique(codes, return_inverse=True, return_counts=True)
         priority = counts[bucket] ** -exponent
         repeats = rng.multinomial(np.prod(shape), priority / priority.sum())
