@@ -10,6 +10,7 @@ from policies.networks.devices import CPU
 from reinforcement_learning import rollout
 from reinforcement_learning.labelling.labels import Labels
 from reinforcement_learning.rollout import Episodes
+from reinforcement_learning.simulation.probing import MIN_AGREEING
 from reinforcement_learning.simulation.seeds import Purpose, episode_seeds
 from verification.statistical.evidence import Evidence, episode_values
 from verification.statistical.terms import Ranges
@@ -90,6 +91,27 @@ def signatures(traces: Traces) -> np.ndarray:
 
 def label_notes(labels: Labels, names: Iterable[str] | None = None) -> list[str]:
     return [f"In the episodes played, {absence}." for absence in labels.absences(True, names)]
+
+
+def clock_notes(evidence: Evidence, task: Task) -> list[str]:
+    """Where the time limit is in doubt: one was found by playing, or one may have been missed."""
+    if task.pool.own_clock and any(p.threshold and p.kind == "R" for p in task.properties):
+        return [
+            f"The time limit of {task.pool.horizon} steps was found by playing. Verdicts on "
+            "rewards assume that no episode lasts longer."
+        ]
+    readers = {
+        "length": lambda traces: traces.lengths,
+        "truncated": lambda traces: traces.truncated,
+    }
+    read = (evidence.read(policy, readers) for policy in evidence.policies)
+    lengths, truncated = map(np.concatenate, zip(*read, strict=True))
+    if truncated.sum() < MIN_AGREEING or lengths[truncated > 0].min() < lengths.max():
+        return []
+    return [
+        f'Every "truncated" episode ended at step {lengths.max():.0f}, and none lasted longer. If that '
+        f'is a time limit, --max_episode_steps={lengths.max():.0f} makes them "timeout".'
+    ]
 
 
 def require_every_key(labels: Labels, names: Iterable[str] | None = None) -> None:
