@@ -106,11 +106,12 @@ def clock_notes(evidence: Evidence, task: Task) -> list[str]:
     }
     read = (evidence.read(policy, readers) for policy in evidence.policies)
     lengths, truncated = map(np.concatenate, zip(*read, strict=True))
-    if truncated.sum() < MIN_AGREEING or lengths[truncated > 0].min() < lengths.max():
+    longest = int(lengths.max())
+    if truncated.sum() < MIN_AGREEING or lengths[truncated > 0].min() < longest:
         return []
     return [
-        f'Every "truncated" episode ended at step {lengths.max():.0f}, and none lasted longer. If that '
-        f'is a time limit, --max_episode_steps={lengths.max():.0f} makes them "timeout".'
+        f'Every "truncated" episode ended at step {longest}, and none lasted longer. If that is a '
+        f'time limit, --max_episode_steps={longest} makes them "timeout".'
     ]
 
 

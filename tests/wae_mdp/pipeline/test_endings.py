@@ -1,6 +1,7 @@
 """Early truncation, and environments that keep their own clock."""
 
 import functools
+import types
 
 import numpy as np
 import pytest
@@ -13,8 +14,12 @@ from reinforcement_learning.settings import EnvSettings
 from reinforcement_learning.simulation.probing import find_horizon
 from reinforcement_learning.simulation.vector_pool import make_pool
 from tests.kiln_tasks import Kiln
+from tests.verification import latent_models
 from verification import monitor
+from verification.checker import check
 from verification.logic.parser import parse
+from wae_mdp.abstraction.enumeration import with_truncation
+from wae_mdp.certification.admission import clock_notes
 from wae_mdp.inputs.traces import make_traces
 from wae_support.errors import InputError
 
@@ -95,3 +100,23 @@ def test_a_runs_own_label_hides_the_built_in_one():
     traces = make_traces(rollout.play(pool, wait, np.arange(50)), pool.labels.names)
     held = monitor.evaluate(parse('P=? [F "truncated"]', ["truncated"]), traces)
     assert traces.truncated.any() and np.array_equal(held, traces.terminated)
+
+
+def test_the_network_model_truncates_as_often_as_the_episodes():
+    steps = types.SimpleNamespace(terminated=np.zeros(4, bool), truncated=np.arange(4) == 3)
+    episodes = types.SimpleNamespace(steps=steps)
+    sample = types.SimpleNamespace(episodes=episodes, codes=np.zeros(5, int), sources=np.arange(4))
+    mdp = with_truncation(latent_models.looping(horizon=3), sample)
+    values = [check(mdp, parse(f'P=? [F "{end}"]', ())).upper for end in ENDINGS]
+    assert values == pytest.approx([0, 1 - 0.75**3, 0.75**3])
+
+
+@pytest.mark.parametrize(("clock", "notes"), [(None, 0), (3, 1)])
+def test_a_note_says_if_a_time_limit_may_have_been_missed(clock, notes):
+    pool = make_pool(EnvSettings(factory=lambda: Aborted(clock=clock), max_episode_steps=5))
+    traces = make_traces(rollout.play(pool, wait, np.arange(50)), ())
+    evidence = types.SimpleNamespace(
+        policies=["teacher"], read=lambda _, readers: [read(traces) for read in readers.values()]
+    )
+    found = clock_notes(evidence, types.SimpleNamespace(pool=pool))
+    assert sum("--max_episode_steps=3" in note for note in found) == notes
