@@ -67,8 +67,8 @@ def exploring(
     choose = rollout.mix(usual, uniform, EXPLORATION_RATE)
 
     def explore(observations: np.ndarray, context: Context) -> np.ndarray:
-        codes = policy.encode(observations.astype(np.float32, copy=False)).numpy()
-        return policy.decode(codes, choose(codes, context)).numpy()
+        codes = policy.encode(rows := observations.astype(np.float32, copy=False)).numpy()
+        return policy.take(rows, codes, choose(codes, context)).numpy()
 
     seeds = episode_seeds(seed, Purpose.FIT, count, FIRST_EXPLORING)
     episodes = play_within(task.pool, explore, seeds, _max_steps(task) / 4, on_episodes)

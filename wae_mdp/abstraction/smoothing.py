@@ -58,9 +58,9 @@ def smoothed(mdp: LatentMdp, taken: Transitions, policy: LatentPolicy) -> Latent
 
 
 def _blocks(mdp: LatentMdp) -> np.ndarray:
-    """[S], equal for states with the same labels, history and termination."""
+    """[S], equal for states with the same labels, history and ending."""
     histories = mdp.histories if len(mdp.histories) else 0 * mdp.states
-    marks = np.column_stack([label_bits(mdp.labels), histories, mdp.terminated])
+    marks = np.column_stack([label_bits(mdp.labels), histories, mdp.terminated, mdp.truncated])
     return np.unique(marks, axis=0, return_inverse=True)[1]
 
 

@@ -34,6 +34,7 @@ class LatentPolicy(tf.Module):
         self.probabilities = compiled(self._probabilities, *vectors(tf.int64))
         self.choose = compiled(self._choose, *vectors(tf.int64, tf.float64))
         self.decode = compiled(self._decode, *vectors(tf.int64, tf.int64))
+        self.take = compiled(self._take, rows, *vectors(tf.int64, tf.int64))
         self.network_step = compiled(self._network_step, *vectors(*[tf.int64] * 3))
         self.describe = compiled(self._describe, *vectors(tf.int64))
         self.unfamiliarity = compiled(self._unfamiliarity, *vectors(tf.int64))
@@ -56,7 +57,19 @@ class LatentPolicy(tf.Module):
 
     def _play(self, observations: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
         codes = self._encode(observations)
-        return self._decode(codes, self._choose(codes, draws))
+        return self._take(observations, codes, self._choose(codes, draws))
+
+    def _take(self, observations: tf.Tensor, states: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:
+        """The environment's actions for the `chosen` latent ones, within any mask of the rows."""
+        return self.decode_within(states, chosen, self.model.observations.masks(observations))
+
+    def decode_within(self, states: tf.Tensor, chosen: tf.Tensor, masks: Any) -> tf.Tensor:
+        """An action that `masks` [B, M] forbids gives way to one that it allows."""
+        actions = self._decode(states, chosen)
+        if masks is None:
+            return actions
+        scores = self.model.policy_logits(self._bits(states))
+        return self.model.actions.allowed(actions, masks, scores)
 
     def _encode(self, observations: tf.Tensor) -> tf.Tensor:
         """[B, D] -> codes [B]. The reset bit, which is the lowest, is 0."""

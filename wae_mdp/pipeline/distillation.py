@@ -19,7 +19,7 @@ from wae_mdp.certification.recording import record
 from wae_mdp.inputs.task import Task
 from wae_mdp.latent.images import images
 from wae_mdp.latent.model import latent_size
-from wae_mdp.pipeline import certification, fitting, issuing, resuming, teacher_verdict
+from wae_mdp.pipeline import budget, certification, fitting, issuing, resuming, teacher_verdict
 from wae_mdp.pipeline.preparation import Extensions, prepare
 from wae_mdp.pipeline.second_process import SecondProcess
 from wae_mdp.pipeline.settings import RunSettings
@@ -39,6 +39,7 @@ def distil(
 ) -> dict[str, Any]:
     """Returns the certificate. With --deployed=teacher, the verdict on the teacher comes first."""
     with opened(run, settings, extensions) as task:
+        settings = budget.settled(settings, task)
         if (run / run_folder.CERTIFICATE).exists() and not settings.overwrite:
             teacher_verdict.continue_verdict(run, settings, task, reporter)
         elif settings.certificate.deployed == "teacher" and (
@@ -69,7 +70,7 @@ def opened(
         kept = (f"{name}: {text}" for name, text in recorded if is_expression(text))
         settings = dataclasses.replace(settings, labels=(*kept, *settings.labels))
     with tf.device(CPU):
-        task = prepare(settings, extensions)
+        task = prepare(resuming.with_recorded_budget(run, settings), extensions)
     run.mkdir(parents=True, exist_ok=True)
     try:
         with run_folder.locked(run, wait), tf.device(CPU):
@@ -91,6 +92,7 @@ def fit(
     second: SecondProcess | None = None,
 ) -> None:
     """Leaves the policy and its model in the folder."""
+    settings = budget.settled(settings, task)
     second = second or SecondProcess(settings, task, allowed=False)
     done = (run / run_folder.TRAINING).exists() and not settings.overwrite
     model, inputs = settings.model, task.pool.observations.size
@@ -153,7 +155,7 @@ def _ready(
         reporter.say(f"resuming from step {trainer.progress.step}")
         return trainer
     pilot = trainer.measure_teacher(
-        given.reward_range, lambda *x: reporter.say(_estimate(settings, task, *x))
+        given.reward_range, lambda *x: reporter.say(budget.estimate(settings, task, *x))
     )
     if (
         settings.overwrite or not (run / run_folder.CERTIFICATE).exists()
@@ -204,14 +206,3 @@ def _train(
         trainer.train(on_round)
         bar.total = progress.step
     logs.close()
-
-
-def _estimate(settings: RunSettings, task: Task, length: float, seconds_a_step: float) -> str:
-    training = settings.training
-    episodes = training.eval_episodes * (2 + training.max_steps / training.cycle_steps)
-    episodes += 2 * (settings.extraction.episodes(length) + settings.certificate.episodes)
-    steps = min(task.budget, episodes * length + training.max_steps * training.transitions_per_step)
-    return (
-        f"{settings.env.env_name}: up to about {steps:,.0f} environment steps, "
-        f"which take about {steps * seconds_a_step:,.0f} s beside training"
-    )

@@ -1,12 +1,14 @@
 """Whether a command may use a folder: a new one, its own unfinished run, or one to replace."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from pathlib import Path
 
 from verification.statistical.terms import read_certificate
 from wae_mdp.abstraction.settings import ExtractionSettings
 from wae_mdp.certification.settings import CertificateSettings
+from wae_mdp.pipeline.budget import as_recorded
 from wae_mdp.pipeline.settings import RunSettings
 from wae_mdp.storage import run_folder
 from wae_mdp.storage.ownership import RECORD
@@ -80,13 +82,23 @@ def trained_checkpoint(settings: RunSettings) -> Path:
     return other / CHECKPOINT
 
 
+def with_recorded_budget(run: Path, settings: RunSettings) -> RunSettings:
+    """A run that goes on, or that takes trained networks, does not measure the speed again."""
+    earlier = [Path(settings.trained)] if settings.trained else []
+    if not settings.overwrite and (has_trained(run) or (run / CERTIFICATE).exists()):
+        earlier.append(run)
+    recorded = (recorded_settings(folder) for folder in earlier if (folder / FLAGS).exists())
+    return functools.reduce(as_recorded, recorded, settings)
+
+
 def recorded_settings(run: Path) -> RunSettings:
     return command.parse(RunSettings, command.read_flagfile(run / FLAGS))
 
 
 def difference(run: Path, settings: RunSettings, part: Callable[[RunSettings], RunSettings]) -> str:
     """A flag in which that part of the run's settings differs from these, if any does."""
-    both = recorded_settings(run), settings
+    recorded = recorded_settings(run)
+    both = (as_recorded(each, recorded) for each in (recorded, settings))
     old, new = ({line.strip() for line in command.arguments(part(s))} for s in both)
     return command.name_of(min((old ^ new) - FORMER_DEFAULTS, default=""))
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from policies.spaces.observations import MASK
 from verification.models.latent import LatentMdp, save_tables, table_variables
 from wae_mdp.abstraction.extraction import Extracted
 from wae_mdp.abstraction.model_error import expected_counts
@@ -33,8 +34,9 @@ class _Signatures:
     def act(self, state: tf.Tensor) -> Outputs:
         return {"probabilities": self._policy.probabilities(state)}
 
-    def decode(self, state: tf.Tensor, latent_action: tf.Tensor) -> Outputs:
-        return {"action": self._policy.decode(state, latent_action)}
+    def decode(self, state: tf.Tensor, latent_action: tf.Tensor, *mask: tf.Tensor) -> Outputs:
+        masks = mask[0] > 0 if mask else None
+        return {"action": self._policy.decode_within(state, latent_action, masks)}
 
     def step(self, state: tf.Tensor, latent_action: tf.Tensor, next_state: tf.Tensor) -> Outputs:
         """What the model does not know has probability 0."""
@@ -73,12 +75,11 @@ class _Signatures:
         )
         layout = self._model.observations
         row, draw = spec("row", tf.float32, layout.size), spec("draw", tf.float64)
+        mask = [spec(MASK, tf.float32, layout.mask.size)] if layout.mask else []
         return {
-            "encode": [
-                spec(key, tf.float32, *shape) for key, shape in layout.input_shapes().items()
-            ],
+            "encode": layout.input_specs(),
             "act": [state],
-            "decode": [state, action],
+            "decode": [state, action, *mask],
             "step": [state, action, following],
             "network_step": [state, action, following],
             "describe": [state],

@@ -19,13 +19,13 @@ Measures = Mapping[str, np.ndarray]  # [E] each
 
 
 def measure(task: Task, episodes: Episodes) -> dict[str, np.ndarray]:
-    """Each episode's return, whether it terminated, and its value for each declared claim."""
+    """Each episode's return, whether it ended early, and its value for each declared claim."""
     traces = make_traces(episodes, task.labels.names)
     values = {
         claim.text: monitor.evaluate(claim, traces).clip(-MAX_VALUE, MAX_VALUE)
         for claim in _claims(task)
     }
-    return {RETURN: episodes.returns(), ENDINGS: episodes.terminated.astype(float)} | values
+    return {RETURN: episodes.returns(), ENDINGS: episodes.ended.astype(float)} | values
 
 
 def find(task: Task, latent: Measures, teacher: Measures, tolerance: float) -> list[str]:
