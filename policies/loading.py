@@ -1,23 +1,27 @@
 """Loading a teacher, in whatever form the user has it, as a policy over flat observations."""
 
 import hashlib
-import inspect
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from policies.formats import functions, model_files
+import numpy as np
+
+from policies.formats import controllers, functions, model_files, pytorch_teachers
 from policies.formats.binding import as_policy
-from policies.formats.teacher_files import existing_path, files_digest
+from policies.formats.teacher_files import existing_path, files_digest, runs_code
 from policies.spaces.actions import ActionLayout
 from policies.spaces.observations import ObservationLayout
-from policies.spaces.policy import Policy
+from policies.spaces.policy import Context, Policy
 from wae_support.errors import InputError
-from wae_support.importing import import_function, is_function_name
+from wae_support.importing import is_function_name
+from wae_support.processes import activity
+from wae_support.processes.hosts import Host, Kept
 
-Teacher = str | Path | Callable[[Any], Any]
+Teacher = str | Path | Callable[..., Any]
 
 TEACHERS = Path(__file__).parent / "teachers"
+_HERE = Host()
 
 
 def shipped_teacher(env_name: str) -> Path | None:
@@ -25,52 +29,61 @@ def shipped_teacher(env_name: str) -> Path | None:
 
 
 def load_teacher(
-    source: Teacher, observations: ObservationLayout, actions: ActionLayout, batched: bool = False
+    source: Teacher,
+    observations: ObservationLayout,
+    actions: ActionLayout,
+    batched: bool = False,
+    host: Host = _HERE,
+    env: Kept | None = None,
 ) -> Policy:
-    """`source` is a SavedModel folder, a Keras or ONNX file, a function, a class, or `module:name`.
+    """`source` is a model's file or folder, a function, a class, or `module:name`.
 
-    A teacher that does not fit the spaces, or a file that is recurrent, is refused. With `batched`,
-    a function may take a batch of observations.
+    A teacher that does not fit the spaces is refused. With `batched`, a function may take a batch
+    of observations. `module:name` and files that run code are loaded by the host, which holds
+    `env`, an instance of the environment.
     """
-    found = _find(source)
-    if isinstance(found, Path):
-        return as_policy(model_files.open_model(found, actions), observations, actions)
-    if isinstance(found, type):
-        return functions.ClassPolicy(found, observations, actions)
-    return (functions.BatchPolicy if batched else functions.FunctionPolicy)(
-        found, observations, actions
-    )
+    with activity.Running(activity.LOADING):
+        if not (path := teacher_path(source)):
+            kind = functions.BatchPolicy if batched else functions.FunctionPolicy
+            policy = kind(source if callable(source) else str(source), observations, actions, host)
+            policy.check_shape()
+            return policy
+        if runs_code(path):
+            return _Watched(pytorch_teachers.open_teacher(path, observations, actions, host, env))
+        return _Watched(as_policy(model_files.open_model(path, actions), observations, actions))
 
 
 def teacher_path(source: Teacher) -> Path | None:
     """The file or folder, or None for a teacher that is Python code."""
-    found = _find(source)
-    return found if isinstance(found, Path) else None
-
-
-def fingerprint(source: Teacher) -> str:
-    """SHA-256 of all of a teacher's files, or of a function's name and its module's text."""
-    found = _find(source)
-    if not isinstance(found, Path):
-        return hashlib.sha256(_source_text(found).encode()).hexdigest()
-    return files_digest(found)
-
-
-def _find(source: Teacher) -> Path | Callable[[Any], Any]:
     if callable(source):
-        return source
-    if path := existing_path(source):
+        return None
+    if (path := existing_path(source)) or is_function_name(str(source)):
         return path
-    if is_function_name(str(source)):
-        return import_function(str(source))
     raise InputError(f"the teacher {str(source)!r} is neither a file, a folder nor module:function")
 
 
-def _source_text(function: Any) -> str:
-    function = getattr(function, "func", function)  # inside a functools.partial
-    named = function if hasattr(function, "__qualname__") else type(function)
-    try:
-        text = inspect.getsource(inspect.getmodule(named))  # type: ignore[arg-type]
-    except (OSError, TypeError):  # built in, or typed at a prompt
-        text = ""
-    return f"{named.__qualname__}\n{text}"
+def fingerprint(source: Teacher, host: Host = _HERE) -> str:
+    """SHA-256 of all of a teacher's files, or of a function's name and its module's text."""
+    if path := teacher_path(source):
+        return files_digest(path)
+    with activity.Running(activity.LOADING):
+        if callable(source):
+            text = controllers.source_text(source)
+        else:
+            text = host.call(controllers.source_text, str(source))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+class _Watched:
+    """A model that acts on a batch in one call. If that hangs or dies, its episodes are named."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+
+    def __call__(self, flat: np.ndarray, context: Context) -> np.ndarray:
+        with activity.Running(activity.ACTING, len(flat)):
+            activity.at(context.seed[0], context.step[0])
+            return self._policy(flat, context)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._policy, name)

@@ -1,11 +1,14 @@
 """How the user names an environment. Importing this loads no heavy library."""
 
+from __future__ import annotations
+
 import dataclasses
 import json
 from collections.abc import Callable
 from typing import Any
 
 from wae_support.errors import InputError
+from wae_support.processes.settings import HostSettings
 from wae_support.settings import Checked, setting
 
 MAX_EPISODE_STEPS = 100_000
@@ -13,7 +16,7 @@ MAX_EPISODE_STEPS = 100_000
 
 @dataclasses.dataclass(frozen=True)
 class EnvSettings(Checked):
-    env_name: str = setting("", "The id of a gym or gymnasium environment.")
+    env_name: str = setting("", "The id of a gym or gymnasium environment, or module:id.")
     env_suite: str = setting(
         "auto",
         "Whose registry holds the id; auto looks in gym's first.",
@@ -30,6 +33,12 @@ class EnvSettings(Checked):
     vectorized: bool = setting(
         False, "Play in the environment's batched form: its vector_entry_point, or EnvPool."
     )
+    new_instances: bool = setting(
+        False,
+        "Make a new instance for each episode; set anyway where that is seen to be needed.",
+        compared=False,
+    )
+    host: HostSettings = HostSettings()
     # From Python only: makes a gym, gymnasium or TF-Agents environment, in place of the registry.
     # With `vectorized`, it takes the number of lanes and makes a VectorEnv.
     factory: Callable[..., Any] | None = None
@@ -37,12 +46,24 @@ class EnvSettings(Checked):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.kwargs()
+        self._split_modules()
         if self.vectorized and self.env_suite == "gym":
             raise InputError(
                 "gym has no batched environments; --vectorized needs gymnasium or envpool"
             )
         if self.env_suite == "envpool" and not self.vectorized:
             raise InputError("--env_suite=envpool needs --vectorized")
+
+    def _split_modules(self) -> None:
+        """gym's `module:Env-v0`, so that no run folder names code by its environment.
+
+        A sweep names several environments, with commas between them.
+        """
+        parts = [name.strip().rpartition(":") for name in self.env_name.split(",")]
+        if modules := [module for module, _, _ in parts if module]:
+            modules = list(dict.fromkeys([*self.import_modules, *modules]))
+            object.__setattr__(self, "import_modules", tuple(modules))
+            object.__setattr__(self, "env_name", ",".join(name for _, _, name in parts))
 
     @property
     def folder_name(self) -> str:

@@ -16,9 +16,17 @@ from wae_mdp.certification.settings import CertificateSettings, SamplingSettings
 from wae_mdp.pipeline import presets
 from wae_mdp.pipeline.settings import CertifySettings, RunSettings
 from wae_support import command
+from wae_support.processes.settings import HostSettings
 from wae_support.quiet import import_quietly
 
-_EXPLAINED = (CertifySettings, SamplingSettings, RunSettings, EnvSettings, CertificateSettings)
+_EXPLAINED = (
+    CertifySettings,
+    SamplingSettings,
+    RunSettings,
+    EnvSettings,
+    HostSettings,
+    CertificateSettings,
+)
 
 
 def _certify(settings: CertifySettings) -> int:

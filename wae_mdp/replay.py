@@ -5,6 +5,7 @@
 Exit status 1 means that the episode is on the wrong side of a property's threshold.
 """
 
+import contextlib
 import dataclasses
 import sys
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from wae_support import command
 from wae_support.errors import InputError, unknown
+from wae_support.processes.settings import HostSettings
 from wae_support.quiet import import_quietly
 from wae_support.settings import Checked, setting
 
@@ -23,6 +25,7 @@ class ReplaySettings(Checked):
         (), "A module that the run was made with, which you trust.", flag="import_module"
     )
     policy_path: str | None = setting(None, "The teacher again, if it is Python code.")
+    host: HostSettings = HostSettings()
     episode_seed: int | None = setting(None, "The seed of the episode.", low=0, high=2**31 - 1)
     policy: str | None = setting(
         None,
@@ -52,20 +55,20 @@ def _replay(settings: ReplaySettings) -> int:
     if policy not in played:
         raise unknown("--policy", policy, played)
     properties = [parse(text, evidence.label_names) for text in settings.properties]
-    player = FinishedRun(run, settings.import_modules, settings.policy_path).player(
-        policy == "teacher"
-    )
-    episode, same = admission.replay_one(evidence, player, policy, settings.episode_seed)
+    source = FinishedRun(run, settings.import_modules, settings.policy_path, host=settings.host)
+    with contextlib.closing((player := source.player(policy == "teacher")).pool):
+        episode, same = admission.replay_one(evidence, player, policy, settings.episode_seed)
     if not same:
         print("warning: this is not the episode that the run recorded", file=sys.stderr)
     steps, traces = episode.steps, make_traces(episode, player.pool.labels.names)
     with np.printoptions(precision=4, suppress=True, threshold=12, linewidth=10_000):
         for step, observation in enumerate(episode.observations()):
             held = " ".join(np.array(traces.label_names, object)[traces.labels[step]])
-            after = "terminated" if traces.terminated[0] else "timeout"
+            after = traces.endings[0]
             if step < len(steps.reward):
                 after = f"action {steps.action[step]}  reward {steps.reward[step]:.4g}"
-            print(f"{step:>5}  {observation}  {after}  {held}".rstrip())
+            shown = player.pool.observations.shown(observation)
+            print(f"{step:>5}  {shown}  {after}  {held}".rstrip())
     print(f"return {steps.reward.sum():.6g}")
     status = 0
     for prop in properties:

@@ -17,14 +17,14 @@ from typing import Any, TypeVar
 
 from absl import flags
 
-from wae_support.errors import InputError, RunError, unknown
+from wae_support.errors import BAD_INPUT, FAULT, INTERRUPTED, InputError, RunError, unknown
 from wae_support.files import read_text
+from wae_support.processes.supervisor import supervised
 from wae_support.quiet import without_absl_warnings
 from wae_support.settings import flag_name
 
 T = TypeVar("T")
 
-BAD_INPUT, FAULT, INTERRUPTED = 2, 4, 130
 MAX_FLAGFILE_DEPTH = 16
 _DEFINERS = {
     bool: flags.DEFINE_bool,
@@ -45,8 +45,11 @@ def run(
 ) -> int:
     """Does `job` with the settings that the command line gives, and returns the exit status.
 
-    The help covers the groups of flags in `explained`, by default all.
+    The help covers the groups of flags in `explained`, by default all. Without `argv` this is the
+    program, and a supervisor watches it if it runs a simulator.
     """
+    if argv is None and "--hang_seconds" in kinds(kind):
+        return supervised(lambda: run(doc, kind, job, sys.argv[1:], parser, explained))
     argv = sys.argv[1:] if argv is None else argv
     if {"--help", "-h"} & set(argv):
         print(f"{doc}\n{usage(kind, explained)}")
@@ -132,6 +135,12 @@ def arguments(settings: Any) -> list[str]:
         elif field.metadata:
             lines += [f"--{flag_name(field)}={text}" for text in texts(value)]
     return lines
+
+
+def compared_arguments(settings: Any) -> list[str]:
+    """Those of `arguments` that must stay the same when a run is resumed."""
+    free = {f"--{flag_name(f)}" for f, _ in _flags(type(settings)) if not f.metadata["compared"]}
+    return [argument for argument in arguments(settings) if name_of(argument) not in free]
 
 
 def changed_arguments(settings: Any) -> list[str]:

@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+BAD_INPUT, FAULT, INTERRUPTED = 2, 4, 130  # exit statuses
+
 
 class InputError(Exception):
     """The user's input is wrong. Commands exit with status 2."""
@@ -21,6 +23,6 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {name!r}" + (f"; nearest: {options}" if options else ""))
 
 
-def describe(error: Exception) -> str:
+def describe(error: BaseException) -> str:
     """Someone else's error, on one line."""
     return f"{type(error).__name__}: {' '.join(str(error).split())}"

@@ -1,11 +1,17 @@
 """Importing the user's modules, and optional dependencies."""
 
+from __future__ import annotations
+
 import functools
 import importlib
 import importlib.util
+import platform
 import re
+import site
 import sys
-from collections.abc import Callable
+import sysconfig
+import warnings
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -56,5 +62,39 @@ def require_extra(extra: str, *packages: str) -> None:
             raise _missing(package, extra)
 
 
+def ignore_library_warnings() -> None:
+    warnings.filterwarnings("ignore", module=r"(gym|gymnasium|tf_agents|keras|pygame|tensorflow)")
+    warnings.filterwarnings("ignore", message=r".*(WARN:|pkg_resources|with a literal)")
+
+
+def versions(names: Iterable[str]) -> dict[str, str]:
+    """Of Python, and of those of these distributions that are installed."""
+    from importlib import metadata
+
+    found = {name: each.version for name in names for each in metadata.distributions(name=name)}
+    return {"python": platform.python_version(), **found}
+
+
+def is_installed(path: str | Path) -> bool:
+    """Whether it lies among this interpreter's own libraries."""
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib")]
+    folders += [*site.getsitepackages(), site.getusersitepackages()]
+    return any(Path(path).resolve().is_relative_to(Path(folder).resolve()) for folder in folders)
+
+
+def own_code() -> list[str]:
+    """Each imported module or package that is not installed, as a file or a folder."""
+    found = set()
+    for name, module in list(sys.modules.items()):
+        spec = getattr(module, "__dict__", {}).get("__spec__")
+        if spec and spec.name == name and name.isidentifier():
+            places = spec.submodule_search_locations or [spec.origin or ""]
+            found |= {Path(place).resolve() for place in places if Path(place).stem == name}
+    found = {path for path in found if not {"site-packages", "dist-packages"} & set(path.parts)}
+    return sorted(str(path) for path in found if path.exists() and not is_installed(path))
+
+
 def _missing(module: str, extra: str) -> InputError:
+    if not __name__.startswith("wae_support"):  # in the interpreter of --python
+        return InputError(f"{module} is missing from {sys.executable}")
     return InputError(f"{module} is missing: install wae-mdp with its [{extra}] extra")

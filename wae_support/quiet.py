@@ -5,21 +5,23 @@ import importlib
 import logging
 import os
 import sys
-import warnings
 from collections.abc import Iterator
 
 from absl.logging import get_absl_logger
 
 from wae_support.compatibility import tolerate_proxies
+from wae_support.importing import ignore_library_warnings
+
+# LLVM's costly passes take a quarter of XLA's time to compile, and make no update faster.
+XLA_QUICK = "--xla_llvm_disable_expensive_passes=true --xla_backend_optimization_level=1"
+XLA_DEFAULTS = XLA_QUICK, "--xla_cpu_multi_thread_eigen=false"  # that commands set
 
 
 def import_quietly(*modules: str) -> None:
     """Imports noisy libraries. A command calls this before it imports code that needs them."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # runs may share a GPU
-    # LLVM's costly passes take a quarter of XLA's time to compile, and make no update faster.
-    quick = "--xla_llvm_disable_expensive_passes=true --xla_backend_optimization_level=1"
-    os.environ.setdefault("XLA_FLAGS", quick)
+    os.environ.setdefault("XLA_FLAGS", XLA_QUICK)
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     tolerate_proxies()
     with _no_standard_error():
@@ -28,8 +30,7 @@ def import_quietly(*modules: str) -> None:
         if tf := sys.modules.get("tensorflow"):  # XLA announces its first compilation
             tf.function(lambda: tf.constant(0), jit_compile=True, autograph=False)()
     logging.getLogger("tensorflow").setLevel(logging.ERROR)
-    warnings.filterwarnings("ignore", module=r"(gym|gymnasium|tf_agents|keras|pygame|tensorflow)")
-    warnings.filterwarnings("ignore", message=r".*(WARN:|pkg_resources|with a literal)")
+    ignore_library_warnings()
 
 
 @contextlib.contextmanager

@@ -1,5 +1,7 @@
 """Frozen dataclasses whose fields describe and check themselves."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
@@ -16,10 +18,12 @@ def setting(
     choices: Sequence[str] = (),
     flag: str | None = None,
     once: bool = False,
+    compared: bool = True,
 ) -> Any:
     """A dataclass field that is also a flag, named `flag` or like the field.
 
-    With `once`, a command line that gives it two values is refused.
+    With `once`, a command line that gives it two values is refused. One that is not `compared`
+    may change when a run is resumed.
     """
     metadata = {
         "doc": doc,
@@ -28,6 +32,7 @@ def setting(
         "choices": choices,
         "flag": flag,
         "once": once,
+        "compared": compared,
     }
     return dataclasses.field(default=default, metadata=metadata)
 

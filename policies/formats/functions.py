@@ -1,98 +1,77 @@
 """Teachers that are Python functions or classes, from one raw observation to one action."""
 
-import contextlib
-import copy
 import itertools
-import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from policies.formats.binding import PROBED, check_output, seeds_from, shapes, to_actions
+from policies.formats.controllers import INFO, Controller, Steps
 from policies.spaces.actions import ActionLayout
-from policies.spaces.observations import ObservationLayout
+from policies.spaces.observations import MASK, ObservationLayout
 from policies.spaces.policy import Context
-from wae_support.errors import InputError, describe
+from wae_support.errors import InputError
+from wae_support.processes.hosts import Host
 
 
 class FunctionPolicy:
-    """Each call finds `random` and `np.random` seeded from its draw, so that an episode replays.
-
-    Seeding costs more than most functions, so it starts with the first batch that used either
-    generator, which is asked again.
-    """
+    """`module:name` is imported by the host, and runs there. A callable runs in this process."""
 
     def __init__(
-        self, function: Callable[..., Any], observations: ObservationLayout, actions: ActionLayout
+        self,
+        source: str | Callable[..., Any],
+        observations: ObservationLayout,
+        actions: ActionLayout,
+        host: Host,
     ) -> None:
-        self._function, self._observations, self._actions = function, observations, actions
-        self._is_random = False
-        self._check_shape()
+        self._observations, self._actions, self._host = observations, actions, host
+        self._runs_here = callable(source)
+        runner = Host() if self._runs_here else host
+        self._controller = runner.create(Controller, source, shapes(observations))
+        self.has_memory, asked = self._controller.facts()
+        self.uses_info, self.uses_mask = INFO in asked, bool(asked)
+        self._needs_mask = bool(set(asked) - {INFO})
 
-    def _check_shape(self) -> None:
-        observations, actions = self._observations, self._actions
-        # Zeros may be no state of the environment, so the teacher has the right to fail on them.
-        answer, zeros = None, np.zeros((1, observations.size), np.float32)
-        with _generators_restored(), contextlib.suppress(InputError), np.errstate(all="ignore"):
-            answer = self._ask(self._fresh(), observations.unflatten(zeros)[0])
+    def check_shape(self) -> None:
+        zeros = np.zeros((1, self._observations.size), np.float32)
+        answer = self._controller.probe(self._observations.unflatten(zeros)[0])
         if answer is not None:
-            _numbers(answer, actions)
+            check_output(answer.shape, self._actions)
 
     def __call__(self, flat: np.ndarray, context: Context) -> np.ndarray:
-        raws: Any = self._observations.unflatten(flat) if context.raw is None else context.raw
-        with _generators_restored() as untouched:
-            if not self._is_random:
-                answers = [self._ask(self._function, raw) for raw in raws]
-                self._is_random = not untouched()
-            if self._is_random:
-                answers = self._seeded(raws, context)
-        return to_actions(_stacked(answers, self._actions), self._actions)
+        raws = self._observations.unflatten(flat) if context.raw is None else context.raw.tolist()
+        return self._to_actions(self._controller.act(self._steps(raws, flat, context)))
 
-    def _fresh(self) -> Callable[[Any], Any]:
-        """What acts in a new episode."""
-        return self._function
-
-    def _seeded(self, raws: Iterable[Any], context: Context) -> list[Any]:
-        return [
-            self._ask(self._function, raw)
-            for _, raw in zip(_seeding(context.draw), raws, strict=True)
-        ]
-
-    def _ask(self, controller: Callable[[Any], Any], raw: Any) -> Any:
-        try:
-            return copy.copy(controller(raw))
-        except Exception as error:
+    def _steps(self, observations: Any, flat: np.ndarray, context: Context) -> Steps:
+        places = context.seed.tolist(), context.step.tolist(), seeds_from(context.draw)
+        if not self.uses_mask:
+            return Steps(observations, *places)
+        masks = self._observations.masks(flat)
+        if masks is None and self._needs_mask:
             raise InputError(
-                f"the teacher raised {describe(error)}, "
-                f"on an observation of shape {shapes(self._observations)}"
-            ) from error
+                f'the teacher takes an action mask, but the environment has neither info["{MASK}"] '
+                "nor a method action_masks()"
+            )
+        infos = self._infos(context, masks) if self.uses_info else None
+        return Steps(observations, *places, infos, masks)
 
+    def _infos(self, context: Context, masks: np.ndarray | None) -> list[Any]:
+        """Where a step's `info` has not been kept, its mask is all that is left of it."""
+        kept = context.info
+        if kept is not None and kept[0] is not None:
+            return self._host.call(Host.values, kept.tolist()) if self._runs_here else kept.tolist()
+        if masks is None:
+            return [{} for _ in context.seed]
+        return [{MASK: mask} for mask in masks.astype(np.int8)]
 
-class ClassPolicy(FunctionPolicy):
-    """Each episode has its own instance of the class, which may keep state between steps."""
-
-    def __init__(self, kind: type, observations: ObservationLayout, actions: ActionLayout) -> None:
-        if not any("__call__" in vars(base) for base in kind.__mro__):
-            raise InputError(f"the teacher {kind.__name__} needs a method __call__(observation)")
-        super().__init__(kind, observations, actions)
-        self._is_random = True  # an instance cannot be asked twice
-        self._running: dict[int, Callable[[Any], Any]] = {}  # by the episode's seed
-
-    def _fresh(self) -> Callable[[Any], Any]:
-        try:
-            return self._function()
-        except Exception as error:
-            name = self._function.__name__
-            raise InputError(f"the teacher's {name}() raised {describe(error)}") from error
-
-    def _seeded(self, raws: Iterable[Any], context: Context) -> list[Any]:
-        before, self._running, answers = self._running, {}, []
-        places = zip(context.seed.tolist(), context.step.tolist(), strict=True)
-        for _, raw, (seed, step) in zip(_seeding(context.draw), raws, places, strict=True):
-            self._running[seed] = before[seed] if step else self._fresh()
-            answers.append(self._ask(self._running[seed], raw))
-        return answers
+    def _to_actions(self, answers: Any) -> np.ndarray:
+        if isinstance(answers, np.ndarray):
+            check_output(answers.shape[1:], self._actions)
+            return to_actions(answers.reshape(len(answers), -1), self._actions)
+        for answer in answers:
+            check_output(answer.shape, self._actions)
+        return np.concatenate([to_actions(x.reshape(1, -1), self._actions) for x in answers])
 
 
 class BatchPolicy(FunctionPolicy):
@@ -105,25 +84,25 @@ class BatchPolicy(FunctionPolicy):
 
     def __call__(self, flat: np.ndarray, context: Context) -> np.ndarray:
         if self._takes_batches is None:
-            self._takes_batches = self._probe(flat, context)
+            is_single = self.has_memory or self.uses_info
+            self._takes_batches = not is_single and self._probe(flat, context)
         return (
             self._together(flat, context)
             if self._takes_batches
             else super().__call__(flat, context)
         )
 
-    def _check_shape(self) -> None:
+    def check_shape(self) -> None:
         """Only a real batch can show it."""
 
     def _together(self, flat: np.ndarray, context: Context) -> np.ndarray:
-        with _generators_restored():
-            next(_seeding(context.draw))
-            answer = self._ask(self._function, self._observations.batch_of(flat))
-        if np.shape(answer)[:1] != (len(flat),):
+        first = self._steps(self._observations.batch_of(flat), flat, context)
+        answer = self._controller.together(first)
+        if answer.shape[:1] != (len(flat),):
             raise InputError(
-                f"the teacher returned shape {np.shape(answer)} for {len(flat)} observations"
+                f"the teacher returned shape {answer.shape} for {len(flat)} observations"
             )
-        return to_actions(_stacked(answer, self._actions), self._actions)
+        return self._to_actions(answer)
 
     def _probe(self, flat: np.ndarray, context: Context) -> bool:
         """With a number of rows that no axis of an observation or an action has."""
@@ -142,47 +121,3 @@ class BatchPolicy(FunctionPolicy):
             )
         except InputError:
             return True
-
-
-def _seeding(draws: np.ndarray) -> Iterator[None]:
-    """Seeds the global generators from the next draw, each time that it is advanced."""
-    for seed in seeds_from(draws):
-        random.seed(seed)
-        np.random.seed(seed)
-        yield
-
-
-def _stacked(answers: list[Any], actions: ActionLayout) -> np.ndarray:
-    """[B, W]. Only answers that do not stack are looked at one by one."""
-    with contextlib.suppress(TypeError, ValueError):
-        numbers = np.asarray(answers).astype(float, casting="same_kind")
-        check_output(numbers.shape[1:], actions)
-        return numbers.reshape(len(answers), -1)
-    return np.array([_numbers(answer, actions) for answer in answers])
-
-
-def _numbers(answer: Any, actions: ActionLayout) -> np.ndarray:
-    try:
-        numbers = np.asarray(answer).astype(float, casting="same_kind")
-    except (TypeError, ValueError) as error:
-        shown = " ".join(repr(answer).split())
-        raise InputError(f"the teacher returned {shown:.80}, which is no action") from error
-    check_output(numbers.shape, actions)
-    return numbers.ravel()
-
-
-@contextlib.contextmanager
-def _generators_restored() -> Iterator[Callable[[], bool]]:
-    """Yields a test of whether both are still as they were."""
-    python, numpy = random.getstate(), np.random.get_state()
-
-    def untouched() -> bool:
-        return random.getstate() == python and all(
-            map(np.array_equal, np.random.get_state(), numpy)
-        )
-
-    try:
-        yield untouched
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)

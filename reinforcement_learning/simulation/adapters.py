@@ -1,16 +1,17 @@
 """One interface over gym, gymnasium and TF-Agents environments."""
 
-import importlib
+from __future__ import annotations
+
+import contextlib
 import importlib.util
 import inspect
+import sys
 import warnings
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
-import gym
 import numpy as np
-from tf_agents.environments import py_environment
 
 from reinforcement_learning import tasks
 from reinforcement_learning.settings import EnvSettings
@@ -67,24 +68,27 @@ class _GymSimulator(Simulator):
     library = "gym"
 
     def __init__(self, env: Any) -> None:
+        import gym
+
         super().__init__(env)
-        if type(self.env) is gym.wrappers.OrderEnforcing:  # it takes only four values from a step
+        if type(self.env).__name__ == "OrderEnforcing":  # it may take only four values from a step
             self.env = self.env.env
         parameters = inspect.signature(env.unwrapped.reset).parameters
         self._reset_takes_seed = "seed" in parameters or "kwargs" in parameters
-        has_own_seed = type(env.unwrapped).seed is not gym.Env.seed
+        has_own_seed = getattr(type(env.unwrapped), "seed", None) is not getattr(
+            gym.Env, "seed", None
+        )
         self._calls_seed = "seed" not in parameters and (has_own_seed or "kwargs" not in parameters)
         space = self.observation_space
-        self._observes_pairs = isinstance(space, gym.spaces.Tuple) and len(space.spaces) == 2
+        is_pair = isinstance(space, gym.spaces.Tuple) and len(space.spaces) == 2
+        self._observes_like_reset = is_pair and isinstance(space[1], gym.spaces.Dict)
 
     def _reset(self, seed: int) -> tuple[Any, dict]:
         if self._calls_seed:
             self.env.seed(seed)
         given = self.env.reset(seed=seed) if self._reset_takes_seed else self.env.reset()
         has_info = isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], dict)
-        if has_info and self._observes_pairs:
-            has_info = not isinstance(self.observation_space[1], gym.spaces.Dict)
-        return given if has_info else (given, {})
+        return given if has_info and not self._observes_like_reset else (given, {})
 
     def step(self, action: Any) -> Step:
         if len(result := self.env.step(action)) == 5:
@@ -97,7 +101,7 @@ class _GymSimulator(Simulator):
 class _TfAgentsSimulator(Simulator):
     library = "tf-agents"
 
-    def __init__(self, env: py_environment.PyEnvironment) -> None:
+    def __init__(self, env: Any) -> None:
         if env.batched:
             raise InputError("the TF-Agents environment is batched; pass a single one")
         self.env, self.time_limit = env, getattr(env, "duration", None)
@@ -132,43 +136,63 @@ def without_time_limit(wrapper: Any) -> tuple[int, Any]:
 
 def make(settings: EnvSettings) -> Simulator:
     """A new instance of the environment."""
-    tasks.register()
+    if gym := _gym(settings):
+        tasks.register()
     for module in settings.import_modules:
         import_user_module(module)
-    library = None if settings.factory else _library(settings)
+    library = None if settings.factory else _library(settings, gym)
     try:
         if library is None:
             env = settings.factory()  # type: ignore[misc]
         else:
-            with warnings.catch_warnings(action="ignore"):  # of newer versions of the task
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # of newer versions of the task
                 env = library.make(settings.env_name, **settings.kwargs())
     except Exception as error:
         raise InputError(f"cannot make {settings.env_name}: {describe(error)}") from error
-    if isinstance(env, py_environment.PyEnvironment):
+    if _is_of(env, "tf_agents.environments.py_environment", "PyEnvironment"):
         return _TfAgentsSimulator(env)
     tasks.repair(env)
-    return _GymSimulator(env) if isinstance(env, gym.Env) else Simulator(env)
+    return _GymSimulator(env) if _is_of(env, "gym", "Env") else Simulator(env)
 
 
-def _library(settings: EnvSettings) -> ModuleType:
+def _gym(settings: EnvSettings) -> ModuleType | None:
+    """The user's interpreter may have none, or one that its numpy has broken."""
+    if settings.env_suite == "gym":
+        return import_extra("gym", "gym")
+    if settings.env_suite == "auto":
+        with contextlib.suppress(ImportError, AttributeError):
+            return importlib.import_module("gym")
+    return None
+
+
+def _is_of(env: Any, module: str, kind: str) -> bool:
+    return isinstance(env, getattr(sys.modules.get(module), kind, ()))
+
+
+def _library(settings: EnvSettings, gym: ModuleType | None) -> ModuleType:
     name, suite = settings.env_name, settings.env_suite
     if not name:
         raise InputError("name an environment with --env_name")
-    names = [] if suite == "gymnasium" else list(gym.envs.registry.env_specs)
-    if name in names:
+    names = list(getattr(gym.envs.registry, "env_specs", gym.envs.registry)) if gym else []
+    if gym and name in names:
         return gym
     if suite == "gymnasium" or (suite == "auto" and importlib.util.find_spec("gymnasium")):
         gymnasium = import_extra("gymnasium", "gymnasium")
         if name in gymnasium.registry:
             return gymnasium
         names += gymnasium.registry
+    elif not gym:
+        raise InputError(f"{sys.executable} has neither gymnasium nor gym")
     raise unknown("environment", name, names)
 
 
-def _space(spec: Any) -> gym.Space:
+def _space(spec: Any) -> Any:
+    import gym
+
     if isinstance(spec, dict):
         return gym.spaces.Dict({key: _space(part) for key, part in spec.items()})
-    if isinstance(spec, tuple | list):
+    if isinstance(spec, (tuple, list)):
         return gym.spaces.Tuple([_space(part) for part in spec])
     low, high = getattr(spec, "minimum", -np.inf), getattr(spec, "maximum", np.inf)
     if spec.shape == () and np.issubdtype(spec.dtype, np.integer) and np.isfinite(high):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import dataclasses
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +22,7 @@ from reinforcement_learning.simulation.entries import (
     snapshot,
 )
 from wae_support.errors import InputError, RunError, describe
+from wae_support.processes import activity
 from wae_support.processes.hosts import Kept
 
 OUTSIDE = "gave an observation outside its space"
@@ -61,7 +64,8 @@ class Simulators:
 
     def __init__(self, settings: EnvSettings) -> None:
         self._settings, self._wanted = settings, Wanted()
-        self._own = [adapters.make(settings)]
+        self._own = [_made(adapters.make, settings)]
+        self._used: set[int] = set()
         self._playing = self._own.copy()  # a slot's own instance, or the copy that stands in
         self._seeds, self._steps = [0], [0]
         self._copy = _copier(self._own[0].observation_space)
@@ -79,10 +83,14 @@ class Simulators:
     def want(self, wanted: Wanted) -> None:
         self._wanted = wanted
 
+    def renew(self, wanted: bool) -> None:
+        """Whether each episode gets an instance that has played no other."""
+        self._settings = dataclasses.replace(self._settings, new_instances=wanted)
+
     def grow(self, slots: int) -> None:
         while len(self._own) < slots:
             try:
-                self._own.append(adapters.make(self._settings))
+                self._own.append(_made(adapters.make, self._settings))
             except InputError as error:
                 raise InputError(f"{error}; try --num_envs={len(self._own)}") from error
             self._playing.append(self._own[-1])
@@ -91,41 +99,44 @@ class Simulators:
 
     def reset(self, slots: list[int], seeds: list[int]) -> Results:
         results, began = self._empty(), time.perf_counter()
-        for slot, seed in zip(slots, seeds):
-            self._seeds[slot], self._steps[slot] = seed, 0
-            self._playing[slot] = simulator = self._own[slot]
-            try:
-                raw, info = simulator.reset(seed)
-                self._read(simulator, info, results)
-            except Exception as error:
-                raise fault(seed, 0, f"raised {describe(error)}") from error
-            results.observations.append(self._copied(raw, slot))
+        with activity.Running(activity.RESETTING):
+            for slot, seed in zip(slots, seeds):
+                self._seeds[slot], self._steps[slot] = seed, 0
+                activity.at(seed, 0)
+                try:
+                    self._playing[slot] = simulator = self._instance(slot)
+                    raw, info = simulator.reset(seed)
+                    self._read(simulator, info, results)
+                except Exception as error:
+                    raise self._fault(slot, f"raised {describe(error)}") from error
+                results.observations.append(self._copied(raw, slot))
         return results._replace(seconds=time.perf_counter() - began)
 
     def step(self, slots: list[int], actions: Sequence[Any]) -> Results:
         results, began = self._empty(), time.perf_counter()
         observations, rewards, endings, truncations = results[:4]
-        playing, steps, reads = self._playing, self._steps, any(self._wanted)
-        for slot, action in zip(slots, actions):
-            steps[slot] += 1
-            try:
-                raw, reward, terminated, truncated, info = playing[slot].step(action)
-                rewards.append(float(reward))
-                endings.append(bool(terminated))
-                truncations.append(bool(truncated))
-                if reads:
-                    self._read(playing[slot], info, results)
-            except Exception as error:
-                raise self._fault(slot, f"raised {describe(error)}") from error
-            observations.append(self._copied(raw, slot))
+        playing, seeds, steps, reads = self._playing, self._seeds, self._steps, any(self._wanted)
+        with activity.Running(activity.STEPPING):
+            for slot, action in zip(slots, actions):
+                steps[slot] += 1
+                activity.at(seeds[slot], steps[slot])
+                try:
+                    raw, reward, terminated, truncated, info = playing[slot].step(action)
+                    endings.append(bool(terminated))
+                    truncations.append(bool(truncated))
+                    if reads:
+                        self._read(playing[slot], info, results)
+                except Exception as error:
+                    raise self._fault(slot, f"raised {describe(error)}") from error
+                rewards.append(reward if type(reward) is float else self._number(reward, slot))
+                observations.append(self._copied(raw, slot))
         return results._replace(seconds=time.perf_counter() - began)
 
-    def reseed(self, slots: list[int], seeds: list[int]) -> None:
+    def reseed(self, slots: list[int], seeds: list[int]) -> list[Any]:
         """Seeds every generator that each slot's simulator holds now, with no reset."""
         from reinforcement_learning.simulation import copying  # type: ignore[attr-defined]
 
-        for slot, seed in zip(slots, seeds):
-            copying.reseed(self._playing[slot].env, seed)
+        return [copying.reseed(self._playing[i].env, seed) for i, seed in zip(slots, seeds)]
 
     def copy(self, slots: list[int]) -> list[Kept]:
         """Each can be restored once."""
@@ -147,8 +158,14 @@ class Simulators:
             self._playing[slot], self._seeds[slot], self._steps[slot] = kept.value
 
     def close(self) -> None:
-        for simulator in self._own:
-            simulator.close()
+        _close(self._own)
+
+    def _instance(self, slot: int) -> adapters.Simulator:
+        if self._settings.new_instances and slot in self._used:
+            self._own[slot].close()
+            self._own[slot] = adapters.make(self._settings)
+        self._used.add(slot)
+        return self._own[slot]
 
     def _empty(self) -> Results:
         return Results([], [], [], [], [[] for _ in self._wanted.paths], set(), [], [], 0.0)
@@ -170,6 +187,16 @@ class Simulators:
         except (TypeError, ValueError, AttributeError) as error:
             raise self._fault(slot, OUTSIDE) from error
 
+    def _number(self, reward: Any, slot: int) -> float:
+        try:
+            return float(reward)
+        except (TypeError, ValueError) as error:
+            if np.size(reward) != 1:
+                raise _several_rewards(reward) from error
+            if isinstance(reward, (np.ndarray, list, tuple)):
+                return self._number(np.ravel(reward).item(), slot)
+            raise self._fault(slot, f"gave the reward {reward!r}, which is no number") from error
+
     def _fault(self, slot: int, what: str) -> RunError:
         return fault(self._seeds[slot], self._steps[slot], what)
 
@@ -179,7 +206,8 @@ class Lanes:
 
     def __init__(self, settings: EnvSettings) -> None:
         self._settings, self._wanted = settings, Wanted()
-        self._by_size = {1: vector_adapters.make(settings, 1)}
+        self._by_size = {1: _made(vector_adapters.make, settings, 1)}
+        self._used: set[int] = set()
         self._playing = self._by_size[1]
 
     def describe(self) -> Description:
@@ -196,13 +224,22 @@ class Lanes:
 
     def resize(self, lanes: int) -> None:
         if lanes not in self._by_size:
-            self._by_size[lanes] = vector_adapters.make(self._settings, lanes)
+            self._by_size[lanes] = _made(vector_adapters.make, self._settings, lanes)
         self._playing = self._by_size[lanes]
 
     def reset(self, number: int, seed: int) -> Results:
         """`number` seeds the batch. `seed` is that of its first episode, for messages."""
+        lanes = self._playing.lanes
+        if self._settings.new_instances and lanes in self._used:
+            _close([self._by_size.pop(lanes)])
+            self.resize(lanes)
+        self._used.add(lanes)
         try:
-            observations, info = self._playing.reset(number)
+            with activity.Running(activity.RESETTING, lanes):
+                activity.at(seed, 0)
+                observations, info = self._playing.reset(number)
+        except RunError:
+            raise
         except Exception as error:
             raise fault(seed, 0, f"raised {describe(error)}") from error
         return Results(observations, None, None, None, *self._read(info), 0.0)
@@ -210,17 +247,22 @@ class Lanes:
     def step(self, actions: np.ndarray, seed: int, step: int) -> Results:
         began, lanes = time.perf_counter(), self._playing.lanes
         try:
-            observations, rewards, terminated, truncated, info = self._playing.step(actions)
-            rewards = np.array(rewards, float).reshape(lanes)
+            with activity.Running(activity.STEPPING, lanes):
+                activity.at(seed, step)
+                observations, rewards, terminated, truncated, info = self._playing.step(actions)
+            rewards = np.array(rewards, float).reshape(lanes, -1)
             endings = np.asarray(terminated, bool), np.asarray(truncated, bool)
+        except RunError:
+            raise
         except Exception as error:
             raise fault(seed, step, f"raised {describe(error)}") from error
+        if rewards.shape[1] != 1:
+            raise _several_rewards(rewards[0])
         seconds = time.perf_counter() - began
-        return Results(observations, rewards, *endings, *self._read(info), seconds)
+        return Results(observations, rewards[:, 0], *endings, *self._read(info), seconds)
 
     def close(self) -> None:
-        for simulator in self._by_size.values():
-            simulator.close()
+        _close(self._by_size.values())
 
     def _read(self, info: Any) -> tuple[list[Any], set[Path], list[Any], list[Kept]]:
         paths, keys, masks, infos = self._wanted
@@ -235,6 +277,26 @@ class Lanes:
 
 def fault(seed: int, step: int, what: str) -> RunError:
     return RunError(f"at step {step} of the episode with seed {seed}, the environment {what}")
+
+
+def _several_rewards(reward: Any) -> InputError:
+    return InputError(
+        f"the environment's reward is {' '.join(str(reward).split()):.80}, not one number; sum it "
+        "in a wrapper, and put its parts in info for labels"
+    )
+
+
+def _made(make: Callable[..., Any], *arguments: Any) -> Any:
+    with activity.Running(activity.MAKING):
+        return make(*arguments)
+
+
+def _close(simulators: Iterable[Any]) -> None:
+    """One that hangs here has lost nothing."""
+    with contextlib.suppress(RunError), activity.Running(activity.CLOSING):
+        for number, simulator in enumerate(simulators):
+            activity.record[activity.STEP] = number
+            simulator.close()
 
 
 def _copier(space: Any) -> Callable[[Any], Any]:

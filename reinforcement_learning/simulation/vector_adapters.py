@@ -1,5 +1,7 @@
 """One interface over the batched forms of simulators: gymnasium's VectorEnv, and EnvPool."""
 
+from __future__ import annotations
+
 import functools
 import warnings
 from collections.abc import Mapping
@@ -37,11 +39,14 @@ class VectorSimulator:
         if settings.factory:
             return settings.factory(lanes)
         gymnasium, name = import_extra("gymnasium", "gymnasium"), settings.env_name
+        if gymnasium.__version__.startswith("0."):
+            raise InputError(f"--vectorized needs gymnasium 1.0, not {gymnasium.__version__}")
         if name not in gymnasium.registry:
             raise unknown("gymnasium environment", name, gymnasium.registry)
         if gymnasium.spec(name).vector_entry_point is None:
             raise InputError(f"{name} has no vector_entry_point; leave out --vectorized")
-        with warnings.catch_warnings(action="ignore"):  # of newer versions of the task
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of newer versions of the task
             return gymnasium.make_vec(name, lanes, "vector_entry_point", **_arguments(settings))
 
     def reset(self, seed: int) -> tuple[Any, Mapping]:
@@ -116,7 +121,7 @@ def _with_lane(batch: Any, lane: int, raw: Any) -> Any:
     if isinstance(batch, Mapping):
         return {key: _with_lane(part, lane, raw[key]) for key, part in batch.items()}
     if isinstance(batch, tuple):
-        return tuple(_with_lane(part, lane, x) for part, x in zip(batch, raw, strict=True))
+        return tuple(_with_lane(part, lane, x) for part, x in zip(batch, raw))
     batch = np.array(batch)
     batch[lane] = raw
     return batch

@@ -25,6 +25,7 @@ _DISTRACTED = (
     "Pendulum-v1",
     "LunarLanderContinuous-v2",
 )
+_GYM = "0.23."  # which they are written for
 _FACTORS = (1, 2, 3)
 _LANDER = "gym.envs.box2d.lunar_lander"
 _WALKERS = "gym.envs.box2d.bipedal_walker", "gymnasium.envs.box2d.bipedal_walker"
@@ -34,6 +35,8 @@ _WALKERS = "gym.envs.box2d.bipedal_walker", "gymnasium.envs.box2d.bipedal_walker
 def register() -> None:
     import gym
 
+    if not gym.__version__.startswith(_GYM):
+        return
     for name, (entry, limit) in _OWN.items():
         gym.register(name, entry_point=f"{__name__}.{entry}", max_episode_steps=limit)
     for name in _DISTRACTED:

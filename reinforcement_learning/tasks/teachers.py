@@ -1,20 +1,36 @@
 """A teacher for a pool's environment."""
 
+import numpy as np
+
 from policies.loading import Teacher, load_teacher
-from policies.spaces.policy import Policy
+from policies.spaces.policy import Context, Policy
 from reinforcement_learning.pool import EnvPool
 from wae_support.errors import InputError
 
 
 def teacher_for(pool: EnvPool, source: Teacher) -> Policy:
     """A model that fits the task only without its distractors is shown the observation without."""
+    host, env = pool.host, pool.simulators.environment()
     try:
-        return load_teacher(source, pool.observations, pool.actions, pool.lockstep)
+        teacher = load_teacher(source, pool.observations, pool.actions, pool.lockstep, host, env)
     except InputError as error:
         if not (clean := pool.undistracted):
             raise
         try:
-            teacher = load_teacher(source, clean, pool.actions)
+            teacher = load_teacher(source, clean, pool.actions, host=host, env=env)
         except InputError:
             raise error from None
-    return lambda rows, context: teacher(rows[:, : clean.size], context._replace(raw=None))
+        return _Undistracted(teacher, clean.size)
+    if getattr(teacher, "uses_mask", False):
+        pool.use_masks()
+    pool.keeps_info = getattr(teacher, "uses_info", False)
+    return teacher
+
+
+class _Undistracted:
+    def __init__(self, teacher: Policy, size: int) -> None:
+        self._teacher, self._size = teacher, size
+        self.has_memory = getattr(teacher, "has_memory", False)
+
+    def __call__(self, rows: np.ndarray, context: Context) -> np.ndarray:
+        return self._teacher(rows[:, : self._size], context._replace(raw=None))

@@ -26,7 +26,10 @@ FALSE_ALARM = 1e-7  # the chance that independent lanes are refused
 MAX_ASKED_AGAIN = 50_000  # observations
 
 SEEDING = "Make the environment draw all its randomness from the seed of reset()"
-SHARING = f"{SEEDING}; if its instances share state, give --num_envs=1"
+SHARING = (
+    f"{SEEDING}; if its instances share state, give --num_envs=1, and if reset() leaves some of "
+    "the last episode, --new_instances"
+)
 MEMORY = (
     "Give a controller with memory as module:Class, which is made anew for each episode, and let "
     "it draw from np.random or random"
@@ -36,6 +39,7 @@ MEMORY = (
 class Fault(NamedTuple):
     what: str
     advice: str
+    seed: int | None = None  # of an episode that does not replay
 
 
 class Guided:
@@ -64,10 +68,10 @@ def replay_faults(
 ) -> list[Fault]:
     """Replays the first of `episodes`, for about `steps` steps in all."""
     alone = min(ALONE_STEPS, ALONE_SHARE * steps)
-    together = _within(episodes, steps - alone, least=2)
+    together = within(episodes, steps - alone, least=2)
     rounds = [(together[::-1], len(together))] if together else []
     while episodes and alone > 0:  # an instance may go wrong only after many episodes
-        rounds.append((chosen := _within(episodes, alone, least=1), 1))
+        rounds.append((chosen := within(episodes, alone, least=1), 1))
         alone -= sum(episode.length for episode in chosen)
     guided = Guided(policy, episodes)
     for chosen, slots in rounds:
@@ -75,7 +79,9 @@ def replay_faults(
         replayed = unpack(record(again, pool.labels.names), range(len(chosen)))
         for old, new in zip(chosen, replayed, strict=True):
             if not old.matches(new):
-                return [Fault(f"the episode with seed {old.seed} does not replay", SHARING)]
+                return [
+                    Fault(f"the episode with seed {old.seed} does not replay", SHARING, old.seed)
+                ]
     allowed = 0 if isinstance(policy, FunctionPolicy) else MAX_TIES * guided.steps
     if len(guided.differing) > allowed:
         what = f"the teacher acts otherwise when the seed {guided.differing[0]} is replayed"
@@ -118,7 +124,7 @@ def lane_faults(batches: Sequence[Episodes]) -> list[Fault]:
 
 def memory_faults(teacher: Policy, episodes: Episodes) -> list[Fault]:
     """A function must answer the same whether it sees observations in order or shuffled."""
-    if type(teacher) is not FunctionPolicy:
+    if type(teacher) is not FunctionPolicy or teacher.has_memory:
         return []
     steps = episodes.steps.take(slice(MAX_ASKED_AGAIN))
     order = np.random.default_rng(0).permutation(len(steps.seed))
@@ -143,7 +149,7 @@ def overridden(faults: Sequence[Fault], assumed: bool) -> list[str]:
     return [fault.what for fault in faults]
 
 
-def _within(episodes: Sequence[Recorded], steps: float, least: int) -> Sequence[Recorded]:
+def within(episodes: Sequence[Recorded], steps: float, least: int) -> Sequence[Recorded]:
     totals = itertools.accumulate(episode.length for episode in episodes)
     return episodes[: max(least, sum(total <= steps for total in totals))]
 

@@ -5,6 +5,7 @@ always has the same seed, however many processes play.
 """
 
 import collections
+import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -16,12 +17,14 @@ from verification.statistical import claims
 from verification.statistical.evidence import Evidence, summed
 from verification.statistical.traces import Traces, shard_path, write_traces
 from wae_mdp.certification.held_out import Batch, Player
+from wae_support.processes import activity, hangs
 
 WHOLE_EPISODES = 10_000  # of each policy keep every reward, and so answer any later question
 SMALLEST_BATCH, OVERSHOOT = 32, 0.05  # while a verdict is awaited: episodes, and a share of all
 GROWTH = 1.01  # of the episodes, between looks at the intervals
 EARLY_GROWTH = 1.2  # the same, while a threshold can only turn out violated
 AHEAD = 4  # batches of each worker that may wait for an earlier one
+GRACE_SECONDS = 6.0  # past --max_seconds, for the batches under way
 
 
 class Workers(NamedTuple):
@@ -103,7 +106,7 @@ def play(
     look = sum(counts.values())
     if goal and look and goal.reached():
         return
-    for batch, traces in _in_order(workers, _batches(counts, limits, goal)):
+    for batch, traces in _in_time(_in_order(workers, _batches(counts, limits, goal)), counts):
         keep(evidence, batch, traces, properties)
         counts[batch.policy] += batch.size
         bar.update(batch.size)
@@ -143,10 +146,33 @@ def _batches(kept: dict[str, int], limits: Limits, goal: Goal | None) -> Iterato
             size = min(size, max(SMALLEST_BATCH, first), least - first)
         elif goal and goal.pending:
             size = min(size, max(SMALLEST_BATCH, OVERSHOOT * first))
+        if activity.record[activity.DEADLINE] < math.inf:  # a batch that is cut off is lost
+            size = min(size, max(SMALLEST_BATCH, first))
         if first >= 2 and (size < 1 or time.monotonic() >= limits.deadline):
             return
         planned[policy] += (size := max(int(size), 2 - first, 1))
         yield Batch(policy, first, size)
+
+
+def _in_time(results: Iterator[Any], kept: dict[str, int]) -> Iterator[Any]:
+    """Gives up the batches that outlast --max_seconds, once each policy has two episodes."""
+    while True:
+        has_enough = min(kept.values()) >= 2
+        try:
+            with cut_off() if has_enough else contextlib.nullcontext():
+                result = next(results)
+        except StopIteration:
+            return
+        except activity.OutOfTime:
+            if has_enough:
+                return
+            raise
+        yield result
+
+
+def cut_off() -> contextlib.AbstractContextManager:
+    """Within this, playing raises `OutOfTime` soon after --max_seconds."""
+    return activity.until(activity.CUTOFF, activity.record[activity.DEADLINE] + GRACE_SECONDS)
 
 
 def _in_order(workers: Workers, batches: Iterator[Batch | None]) -> Iterator[tuple[Batch, Traces]]:
@@ -165,7 +191,8 @@ def _in_order(workers: Workers, batches: Iterator[Batch | None]) -> Iterator[tup
             batch, future = waiting.popleft()
             yield batch, future.result()
         else:
-            futures.wait(running, return_when=futures.FIRST_COMPLETED)
+            futures.wait(running, hangs.POLL_SECONDS, futures.FIRST_COMPLETED)
+            activity.require_time()
 
 
 def _parts(entry: claims.Entry, deployed: str) -> list[claims.Entry | None]:

@@ -5,15 +5,13 @@ import logging
 import os
 import socket
 import sys
-import sysconfig
 import warnings
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from wae_mdp.parallel.episode_job import ONE_THREAD
+from wae_mdp.parallel.episode_job import ONE_THREAD, environment
 from wae_support.errors import InputError, describe
-from wae_support.importing import import_extra
+from wae_support.importing import import_extra, own_code
 
 LOCAL = "local"
 CONNECT_SECONDS = 10
@@ -27,13 +25,17 @@ PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": 
 
 
 @contextlib.contextmanager
-def connected(address: str, workers: int | None) -> Iterator[Any]:
-    """Yields the `ray` module. Call it once the user's modules have been imported."""
+def connected(address: str, workers: int | None, code: Iterable[str] = ()) -> Iterator[Any]:
+    """Yields the `ray` module. Call it once the user's modules have been imported.
+
+    `code` lists those that another interpreter has imported.
+    """
     local = address == LOCAL
     if address not in (LOCAL, "auto"):
         _require_listening(address)
     variables = dict(ONE_THREAD)
-    options: dict[str, Any] = {"runtime_env": {"env_vars": variables, "py_modules": _own_code()}}
+    modules = sorted({*own_code(), *code})
+    options: dict[str, Any] = {"runtime_env": {"env_vars": variables, "py_modules": modules}}
     if local:
         variables |= {name: os.getenv(name, os.getenv(name.upper(), "")) for name in _NO_HTTP}
         options |= {"include_dashboard": False, "num_cpus": workers}
@@ -65,34 +67,3 @@ def _require_listening(address: str) -> None:
 
 def cores(ray: Any) -> int:
     return max(1, int(ray.cluster_resources().get("CPU", 0)))
-
-
-def _own_code() -> list[str]:
-    """Each imported module or package that is not installed, as a file or a folder."""
-    installed = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "platstdlib")]
-    found = set()
-    for name, module in list(sys.modules.items()):
-        spec = getattr(module, "__dict__", {}).get("__spec__")
-        if spec and spec.name == name and name.isidentifier():
-            places = spec.submodule_search_locations or [spec.origin or ""]
-            paths = (Path(place).resolve() for place in places if Path(place).stem == name)
-            found |= {
-                path
-                for path in paths
-                if path.exists()
-                and not {"site-packages", "dist-packages"} & set(path.parts)
-                and not any(path.is_relative_to(folder) for folder in installed)
-            }
-    return sorted(map(str, found))
-
-
-@contextlib.contextmanager
-def environment(variables: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            del os.environ[name]
-        os.environ.update(before)

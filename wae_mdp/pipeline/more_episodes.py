@@ -16,7 +16,14 @@ from verification.logic.parser import parse
 from verification.statistical import claims
 from verification.statistical.evidence import Evidence, knows
 from verification.statistical.terms import read_certificate
-from wae_mdp.certification import admission, certificate, later_labels, replay_tests, sampling
+from wae_mdp.certification import (
+    admission,
+    certificate,
+    environment,
+    later_labels,
+    replay_tests,
+    sampling,
+)
 from wae_mdp.certification.finished_run import FinishedRun
 from wae_mdp.certification.held_out import Player
 from wae_mdp.certification.sampling import Goal, Limits
@@ -28,24 +35,44 @@ from wae_mdp.pipeline.preparation import Extensions, label_definitions, property
 from wae_mdp.pipeline.settings import CertifySettings
 from wae_mdp.storage import run_folder
 from wae_support import command
-from wae_support.errors import InputError
+from wae_support.errors import InputError, RunError
 from wae_support.files import write_json
 from wae_support.importing import is_function_name
+from wae_support.processes import activity
 from wae_support.progress import Reporter
 
 DEFAULT_SECONDS = 300.0
+MIN_OVERTIME = 60.0  # seconds past --max_seconds, for the first episodes and their replay
 MAX_EPISODES = Purpose.HELD_OUT * 7  # the seeds that are left for them
 FIRST_SECONDS = 1.0  # that a new run plays in this process, before workers are worth starting
 MIN_REPLAYED = 100  # episodes of each policy, before new ones join them
 # The flags of a run that may differ from those that it was made with
 _FREE = {"--save_dir", "--import_module", "--policy_path", "--label", "--property"}
-_FREE |= {"--property_file", "--deployed", "--assume_independent"}
+_FREE |= {"--property_file", "--deployed", "--assume_independent", "--python"}
 
 
 def certify(
     settings: CertifySettings, extensions: Extensions, reporter: Reporter
 ) -> dict[str, Any]:
     """Returns the new certificate."""
+    seconds = settings.sampling.max_seconds or math.inf
+    deadline, overtime = time.time() + seconds, max(MIN_OVERTIME, seconds)
+    try:
+        with (
+            activity.until(activity.DEADLINE, deadline),
+            activity.until(activity.CUTOFF, deadline + overtime),
+        ):
+            return _certify(settings, extensions, reporter)
+    except activity.OutOfTime:
+        raise RunError(
+            f"--max_seconds={seconds:g} and {overtime:g} s more were too few for the episodes that "
+            "a certificate needs; those that were played are kept"
+        ) from None
+
+
+def _certify(
+    settings: CertifySettings, extensions: Extensions, reporter: Reporter
+) -> dict[str, Any]:
     run, wanted = Path(settings.run.save_dir or ""), settings.sampling
     seconds = wanted.max_seconds or (math.inf if wanted.max_episodes else DEFAULT_SECONDS)
     is_new = settings.run.overwrite or not (run / run_folder.CERTIFICATE).exists()
@@ -106,14 +133,27 @@ def _continue(
         extensions.teacher or given.policy_path,
     )
     source = FinishedRun(
-        evidence.run, given.env.import_modules, teacher, given.env.factory, labels, schedulers
+        evidence.run,
+        given.env.import_modules,
+        teacher,
+        given.env.factory,
+        labels,
+        schedulers,
+        given.env.host,
     )
     deployed = (
         given.certificate.deployed if "--deployed" in settings.given else evidence.terms.deployed
     )
     with contextlib.closing((player := source.player(with_teacher=True)).pool):
-        if not is_new:
-            _require_replay(evidence, player, given.certificate.assume_independent)
+        try:
+            with contextlib.nullcontext() if labels else sampling.cut_off():
+                if not is_new:
+                    _require_replay(evidence, player, given.certificate.assume_independent)
+        except activity.OutOfTime:
+            if labels:
+                raise
+            reporter.say("--max_seconds passed while old episodes were replayed; none is added")
+            return issuing.issue(evidence, known + asked, deployed)
         if labels:
             later_labels.add(evidence, player, reporter)
         facts["schedulers"] = facts["schedulers"] | schedulers
@@ -131,7 +171,7 @@ def _continue(
             _play(evidence, source, player, goal, wanted, seconds, known + asked, reporter)
     if not evidence.terms.replay:  # a run of format 1 kept no command
         named = facts["teacher"] if is_function_name(facts["teacher"]) else None
-        words = certificate.replay_command(given.env.import_modules, named)
+        words = environment.replay_command(given.env, named)
         evidence.terms = dataclasses.replace(evidence.terms, replay=words)
     return issuing.issue(evidence, known + asked, deployed)
 
@@ -147,6 +187,7 @@ def _play(
     reporter: Reporter,
 ) -> None:
     batch, single = int(evidence.facts["episodes_a_batch"]), player.pool.settings.num_envs == 1
+    seconds = min(seconds, activity.record[activity.DEADLINE] - time.time())
     limits = Limits(settings.max_episodes or MAX_EPISODES, batch, time.monotonic() + seconds)
     total = len(goal.policies) * (settings.max_episodes or goal.least)
     done = sum(len(evidence.seeds(policy)) for policy in goal.policies)
@@ -166,7 +207,7 @@ def _require_same_flags(run: Path, settings: CertifySettings) -> None:
     if not (named := set(settings.given) & set(command.kinds(type(settings.run))) - _FREE):
         return
     both = resuming.recorded_settings(run), settings.run
-    for line in set.symmetric_difference(*(set(command.arguments(s)) for s in both)):
+    for line in set.symmetric_difference(*(set(command.compared_arguments(s)) for s in both)):
         if (flag := command.name_of(line)) in named:
             raise InputError(f"{run} was made with another {flag}; {resuming.COMPARE}")
 

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from reinforcement_learning.tasks import undistracted
 from wae_mdp.pipeline.settings import CertifySettings, RunSettings
@@ -15,25 +14,17 @@ from wae_support.presets import preset_lines
 
 def parse(argv: Sequence[str]) -> RunSettings:
     """Later flags win: defaults, the presets of the task, the objective and both, `argv`."""
-    argv = _with_module(RunSettings, argv)
     return command.parse(RunSettings, [*_presets(command.parse(RunSettings, argv)), *argv])
 
 
 def parse_certify(argv: Sequence[str]) -> CertifySettings:
     """A new run gets the presets. A finished one has had them."""
-    settings = command.parse(CertifySettings, argv := _with_module(CertifySettings, argv))
+    settings = command.parse(CertifySettings, argv)
     if not settings.run.save_dir:
         raise InputError("name the run folder with --save_dir")
     if settings.run.overwrite or not Path(settings.run.save_dir, CERTIFICATE).exists():
         settings = command.parse(CertifySettings, [*_presets(settings.run), *argv])
     return dataclasses.replace(settings, given=tuple(command.named(CertifySettings, argv)))
-
-
-def _with_module(kind: type, argv: Sequence[str]) -> Sequence[str]:
-    """Splits gym's `module:Env-v0`, so that the run folder names no code by the environment."""
-    given: Any = command.parse(kind, argv)
-    module, _, name = getattr(given, "run", given).env.env_name.rpartition(":")
-    return [*argv, f"--import_module={module}", f"--env_name={name}"] if module else argv
 
 
 def _presets(given: RunSettings) -> list[str]:

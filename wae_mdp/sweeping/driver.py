@@ -1,5 +1,6 @@
 """A whole sweep: check the input, make the runs, rank them, and certify the winners."""
 
+import contextlib
 import dataclasses
 import os
 from pathlib import Path
@@ -15,6 +16,7 @@ from wae_mdp.sweeping.folder import BEST, PLOT, TABLE, Sweep, Trial
 from wae_support import command
 from wae_support.errors import InputError, RunError
 from wae_support.files import write_text
+from wae_support.importing import own_code
 from wae_support.progress import Reporter
 
 
@@ -29,8 +31,10 @@ class Result:
 
 def run(sweep: Sweep, reporter: Reporter) -> dict[str, Result]:
     settings = sweep.settings
+    code = []
     for task in settings.tasks:  # this also imports the user's code, which then goes to Ray
-        prepare(sweep.plain_settings(task), Extensions()).pool.close()
+        with contextlib.closing(prepare(sweep.plain_settings(task), Extensions()).pool) as pool:
+            code += pool.host.call(own_code)
 
     def on_end(task: str, trial: Trial) -> None:
         reporter.say(f"{task} {trial.run.name} {standings.describe(trial.outcome() or {})}")
@@ -39,7 +43,7 @@ def run(sweep: Sweep, reporter: Reporter) -> dict[str, Result]:
     with run_folder.locked(sweep.root):
         sweep.check_claim()
         sweep.claim()
-        with cluster.connected(settings.ray_address, settings.workers):
+        with cluster.connected(settings.ray_address, settings.workers, code):
             from wae_mdp.sweeping import tuning
 
             count = len(settings.tasks) * len(settings.run_seeds) * settings.settings_a_task

@@ -138,7 +138,7 @@ class Sweep:
         record = {
             "format version": FORMAT_VERSION,
             "tasks": self.settings.tasks,
-            "flags": [line for line in self._given if not line.startswith(named)],
+            "flags": [line for line in self._given if not line.startswith((named, "--hang_"))],
             "teacher": self._teacher and [self._teacher.name, files_digest(self._teacher)],
             "space": [dataclasses.asdict(dimension) for dimension in self.space],
         }

@@ -60,5 +60,6 @@ def parse(argv: Sequence[str]) -> SweepSettings:
     if len(settings.tasks) * len(settings.run_seeds) * settings.settings_a_task > MAX_RUNS:
         raise InputError(f"a sweep makes at most {MAX_RUNS:,} runs")
     named = command.named(SweepSettings, argv) - {"--env_name", "--seed", "--save_dir"}
+    named.add("--import_module")  # which --env_name may have held
     given = (line for line in command.arguments(settings.run) if command.name_of(line) in named)
     return dataclasses.replace(settings, given=tuple(given))

@@ -6,6 +6,7 @@ from typing import Any
 from wae_mdp.pipeline.settings import RunSettings
 from wae_mdp.sweeping.folder import FAILED, FINISHED, Trial
 from wae_support.errors import InputError, RunError
+from wae_support.processes import choosing
 from wae_support.quiet import import_quietly
 
 GOOD_ENOUGH = 0.95  # a run that has recovered this much of the return never lags behind
@@ -32,6 +33,7 @@ def run_trial(
 
     if trial.outcome():  # its worker was lost just after it ended
         return
+    choosing.isolate()
     quiet, extensions = Reporter(quiet=True), Extensions(on_round=on_round)
     try:
         with distillation.opened(trial.run, settings, extensions, LOCK_SECONDS) as task:

@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+GREETING = b"ready"  # of an interpreter that has started
+
 
 class Kept:
     """A value that stays with its host. Elsewhere it can only be passed back."""
@@ -29,6 +31,11 @@ class Host:
     def create(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """The result stays with the host. Its methods can be called, but no attribute read."""
         return function(*arguments)
+
+    @staticmethod
+    def values(kept: list[Kept]) -> list[Any]:
+        """Through `call` they arrive as stand-ins, where their classes are the user's."""
+        return [each.value for each in kept]
 
     def close(self) -> None:
         """Ends whatever process the host has started."""

@@ -1,0 +1,256 @@
+"""Messages between two interpreters whose Python, numpy and installed classes differ.
+
+Arrays cross as bytes, and a list of like values as one array for each of their parts. An object
+whose class the other side need not have crosses as a stand-in with its names and its text.
+"""
+
+from __future__ import annotations
+
+import enum
+import importlib
+import io
+import operator
+import os
+import pickle
+import socket
+import struct
+import types
+from collections.abc import Callable, Mapping
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+
+PACKAGES = ("wae_support", "policies", "reinforcement_learning")
+PREFIX = __name__.partition("wae_support")[0]  # of our modules' names in the user's interpreter
+PROTOCOL, MIN_STACKED, MAX_TEXT = 5, 4, 1000
+_LENGTH, _FIRST_READ = struct.Struct("<Q"), 2**16
+_SHAPE, _DTYPE = operator.attrgetter("shape"), operator.attrgetter("dtype")
+# The attributes that a stand-in keeps. They describe gym's and gymnasium's spaces.
+_KEPT = ("shape", "dtype", "low", "high", "n", "start", "nvec", "spaces", "max_length")
+_classes: dict[Any, Any] = {}
+
+
+class HungUp(BaseException):
+    """The other end has closed the connection."""
+
+
+class Channel:
+    """One end. `references` says, by class, how an object crosses that stays on one side."""
+
+    def __init__(
+        self,
+        connection: socket.socket,
+        references: Mapping[type, Callable[[Any], int]],
+        resolve: Callable[[int], Any],
+    ) -> None:
+        self._socket, self._output = connection, io.BytesIO()
+        self._pickler = _Pickler(self._output, references)
+        self._found: dict[tuple[str, str], Any] = {("wae_support.processes.wire", "_at"): resolve}
+
+    def encode(self, message: Any) -> bytes:
+        output = self._output
+        output.seek(_LENGTH.size)
+        try:
+            self._pickler.dump(message)
+        finally:
+            self._pickler.clear_memo()
+        size = output.truncate()
+        output.seek(0)
+        output.write(_LENGTH.pack(size))
+        return output.getvalue()
+
+    def receive(self, on_timeout: Callable[[], None] = lambda: None) -> Any:
+        """The two ends take turns, so no read reaches into the next message."""
+        parts, size, missing = [], 0, _FIRST_READ
+        while missing:
+            try:
+                parts.append(self._socket.recv(missing))
+            except BlockingIOError:
+                on_timeout()
+                continue
+            except ConnectionError:
+                raise HungUp from None
+            if not parts[-1]:
+                raise HungUp
+            if size:
+                missing -= len(parts[-1])
+            elif len(start := b"".join(parts)) >= _LENGTH.size:
+                (size,) = _LENGTH.unpack_from(start)
+                missing = size - len(start)
+        content = io.BytesIO(b"".join(parts))
+        content.seek(_LENGTH.size)
+        unpickler = _Unpickler(content)
+        unpickler.found = self._found
+        return unpickler.load()
+
+
+def stacked(value: Any) -> Any:
+    """Readies the lists in a tuple of arguments or results. Each arrives as the list it was."""
+    if type(value) is list:
+        return _column(value) if len(value) >= MIN_STACKED else value
+    if type(value) is tuple:
+        return tuple(map(stacked, value))
+    if isinstance(value, tuple) and _is_ours(type(value)):
+        return _Call(type(value), *map(stacked, value))
+    return value
+
+
+class _Call:
+    """Arrives as the function's result."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self.reduced = function, arguments
+
+
+def _column(values: list[Any]) -> Any:
+    first = values[0]
+    kind = type(first)
+    is_array = kind is np.ndarray or isinstance(first, (np.number, np.bool_))
+    if not (is_array or kind in (dict, tuple)) or len(set(map(type, values))) > 1:
+        return values
+    if is_array:
+        is_alike = len(set(map(_DTYPE, values))) == len(set(map(_SHAPE, values))) == 1
+        if not is_alike or first.dtype.kind not in "biuf":
+            return values
+        return _Call(_arrays if kind is np.ndarray else list, np.array(values))
+    if not first or len(set(map(tuple if kind is dict else len, values))) > 1:  # type: ignore[arg-type]
+        return values
+    columns = [
+        _column(list(part)) for part in zip(*(map(dict.values, values) if kind is dict else values))
+    ]
+    return _Call(_dicts, tuple(first), columns) if kind is dict else _Call(_tuples, columns)
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: Any, references: Mapping[type, Callable[[Any], int]]) -> None:
+        super().__init__(file, PROTOCOL)
+        self._references = references
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is np.ndarray:
+            return _reduce_array(value)
+        if kind is _Call:
+            return value.reduced
+        if kind in self._references:
+            return _at, (self._references[kind](value),)
+        if isinstance(value, (type, types.FunctionType)):
+            if _is_ours(value) or value.__module__ == "builtins" or not PREFIX:
+                return NotImplemented
+        elif _is_ours(kind) or kind in (slice, range, complex, type(...)):
+            return NotImplemented
+        return _reduce_foreign(value)
+
+
+class _Unpickler(pickle.Unpickler):
+    found: dict[tuple[str, str], Any]
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) not in self.found:
+            plain = module.removeprefix("_wae_mdp.")
+            own = PREFIX + plain if plain.partition(".")[0] in PACKAGES else plain
+            found = self.found.get((plain, name))
+            self.found[module, name] = found or operator.attrgetter(name)(
+                importlib.import_module(own)
+            )
+        return self.found[module, name]
+
+
+def _is_ours(named: Any) -> bool:
+    module = named.__module__ or ""
+    return module.startswith(PREFIX) and module[len(PREFIX) :].partition(".")[0] in PACKAGES
+
+
+def _reduce_array(array: np.ndarray) -> Any:
+    if array.dtype.kind in "OVT":  # objects, records, and numpy 2's text
+        return _objects, (array.shape, array.ravel().tolist())
+    return _array, (array.dtype.str, array.shape, array.tobytes())
+
+
+def _reduce_foreign(value: Any) -> Any:
+    kind = type(value)
+    if isinstance(value, enum.Enum):
+        members = [(name, member.value) for name, member in kind.__members__.items()]
+        base = next((base for base in (int, str) if issubclass(kind, base)), None)
+        return _member, (kind.__module__, kind.__name__, base, members, value.name, value.value)
+    if isinstance(value, np.generic):
+        return _scalar, (np.asarray(value),)
+    if isinstance(value, np.dtype):
+        return _dtype, (value.str,)
+    if isinstance(value, PurePath):
+        return _path, (os.fspath(value),)
+    names = tuple((base.__module__, base.__name__) for base in kind.__mro__[:-1])
+    is_space = any(name == "Space" for _, name in names)
+    if not (is_space or isinstance(value, type)):
+        for base in (int, float, str, bytes, tuple, list):
+            if isinstance(value, base):
+                return base, (base(value),)
+        if isinstance(value, Mapping):
+            return dict, (list(value.items()),)
+        if hasattr(value, "__array__"):
+            return _reduce_array(np.asarray(value))
+    attributes = {name: getattr(value, name) for name in _KEPT if is_space and hasattr(value, name)}
+    return _stand_in, (names, repr(value)[:MAX_TEXT], attributes)
+
+
+def _at(number: int) -> Any:
+    """Each end puts its own `resolve` in the place of this."""
+
+
+def _array(dtype: str, shape: tuple[int, ...], content: bytes) -> np.ndarray:
+    return np.ndarray(shape, dtype, bytearray(content))
+
+
+def _objects(shape: tuple[int, ...], values: list[Any]) -> np.ndarray:
+    array = np.full(len(values), None)
+    for index, value in enumerate(values):
+        array[index] = value
+    return array.reshape(shape)
+
+
+def _arrays(stack: np.ndarray) -> list[np.ndarray]:
+    return list(stack) if stack.ndim > 1 else [stack[row, ...] for row in range(len(stack))]
+
+
+def _dicts(keys: tuple[Any, ...], columns: list[list[Any]]) -> list[dict]:
+    return [dict(zip(keys, row)) for row in zip(*columns)]
+
+
+def _tuples(columns: list[list[Any]]) -> list[tuple]:
+    return list(zip(*columns))
+
+
+def _scalar(array: np.ndarray) -> Any:
+    return array[()]
+
+
+def _dtype(text: str) -> np.dtype:
+    return np.dtype(text)
+
+
+def _path(text: str) -> Path:
+    return Path(text)
+
+
+def _member(module: str, kind: str, base: Any, members: list[Any], name: Any, value: Any) -> Any:
+    key = module, kind, tuple(name for name, _ in members)
+    if key not in _classes:
+        _classes[key] = enum.Enum(kind, members, module=module, type=base)  # type: ignore[misc,call-overload]
+    if name in _classes[key].__members__:
+        return _classes[key][name]
+    combined = base.__new__(_classes[key], value) if base else object.__new__(_classes[key])
+    combined._name_, combined._value_ = name or str(value), value  # of several flags
+    return combined
+
+
+def _stand_in(names: tuple[tuple[str, str], ...], text: str, attributes: dict[str, Any]) -> Any:
+    """Its class, and each that it inherits from, has the module and the name of the original's."""
+    if names not in _classes:
+        kind: type = object
+        for module, name in reversed(names):
+            kind = type(name, (kind,), {"__module__": module, "__repr__": lambda self: self._text})
+        _classes[names] = kind
+    stand_in = _classes[names]()
+    vars(stand_in).update(attributes, _text=text)
+    return stand_in
