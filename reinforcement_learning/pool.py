@@ -72,18 +72,26 @@ class EnvPool(py_environment.PyEnvironment):
     def set_horizon(self, horizon: int, own_clock: bool) -> None:
         self.horizon, self.own_clock = horizon, own_clock
 
+    @contextlib.contextmanager
+    def uncounted(self) -> Iterator[None]:
+        """For trial steps, which count towards neither the budget nor `seconds_a_step`."""
+        counts = self.steps_taken, self._timed_steps, self._seconds
+        yield
+        self.steps_taken, self._timed_steps, self._seconds = counts
+
     def use_masks(self) -> None:
         """From now on each row ends in the action mask, if the environment gives one."""
         if self.observations.mask or not self.actions.categorical:
             return
         self._finds_mask = True
-        self.load([MASK_SEED], 1)
-        steps_taken, _ = self.steps_taken, self.reset()
-        if self._finds_mask:  # before gym 0.26, `reset` has no `info`
-            self.step(self.actions.uniform(np.zeros(1)))
+        with self.uncounted():
+            self.load([MASK_SEED], 1)
+            self.reset()
+            if self._finds_mask:  # before gym 0.26, `reset` has no `info`
+                self.step(self.actions.uniform(np.zeros(1)))
         if not self._finds_mask:
             self.observations.add_mask(int(self.actions.mask_sizes.sum()))
-        self.steps_taken, self._finds_mask = steps_taken, False
+        self._finds_mask = False
 
     @property
     def findings(self) -> dict[str, bool]:

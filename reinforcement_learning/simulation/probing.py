@@ -2,9 +2,10 @@
 
 import collections
 import itertools
+import statistics
 import time
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,9 +41,10 @@ def find_horizon(pool: EnvPool, teacher: Policy | None = None) -> None:
     """
     if pool.settings.max_episode_steps:
         return
-    registered, steps_taken = pool.time_limit, pool.steps_taken
+    registered = pool.time_limit
     pool.set_horizon(min(registered or MAX_OWN_LIMIT + 1, MAX_OWN_LIMIT + 1), own_clock=False)
-    found, pool.steps_taken = _own_limit(pool, teacher), steps_taken
+    with pool.uncounted():
+        found = _own_limit(pool, teacher)
     if not (horizon := found or registered):
         name = pool.settings.env_name or "the environment"
         raise InputError(f"{name} has no time limit: give --max_episode_steps")
@@ -51,36 +53,38 @@ def find_horizon(pool: EnvPool, teacher: Policy | None = None) -> None:
 
 def measure_speed(pool: EnvPool, policy: Policy) -> Speed:
     """On ever larger batches, until the time of the simulator and the policy is all that counts."""
-    steps_taken, made = pool.steps_taken, 1
+    made = 1
     for size in dict.fromkeys(min(size, pool.settings.num_envs) for size in BATCHES):
-        times = [time.perf_counter()]
-        seeds = episode_seeds(0, Purpose.RANK, size * (1 if pool.lockstep else TIMED_STEPS))
-        pool.load(seeds, size)
-        times.append(time.perf_counter())
-        pool.reset()
-        for _ in range(TIMED_STEPS):
-            times.append(time.perf_counter())
-            rollout.drive(pool, policy, max_steps=1)
-        making, resetting, *calls = np.diff([*times, time.perf_counter()])
-        instance, made = making / max(size - made, 1), size
-        if np.median(calls) > LONG_CALL:
+        seeds = episode_seeds(0, Purpose.RANK, size * (1 if pool.lockstep else TIMED_STEPS + 2))
+        with pool.uncounted():
+            making = _seconds(pool.load, seeds, size) / max(size - made, 1)
+            resetting = min(_seconds(pool.reset), _seconds(pool.reset))  # the first may set up
+            calls = [_seconds(rollout.drive, pool, policy, max_steps=1) for _ in range(TIMED_STEPS)]
+        made, call = size, statistics.median(calls)
+        if call > LONG_CALL:
             break
-    pool.steps_taken = steps_taken
-    return Speed(float(np.median(calls) / size), float(resetting / size), float(instance))
+    return Speed(call / size, resetting / size, making)
 
 
 def episode_length(pool: EnvPool, policy: Policy) -> float:
-    """The mean of a few. One that takes long to play is taken to last to the horizon."""
-    steps_taken, deadline, lengths = pool.steps_taken, time.perf_counter() + LENGTH_SECONDS, []
-    while len(lengths) < LENGTH_EPISODES and time.perf_counter() < deadline:
-        pool.load(episode_seeds(0, Purpose.RANK, 1, len(lengths)), 1)
-        pool.reset()
-        while not (over := pool.current_time_step().is_last()) and time.perf_counter() < deadline:
-            rollout.drive(pool, policy, max_episodes=1, max_steps=TIMED_STEPS)
-        if over or not lengths:
-            lengths.append(pool.current_time_step().observation.step[0] if over else pool.horizon)
-    pool.steps_taken = steps_taken
-    return float(np.mean(lengths))
+    """The mean of a few. If the first takes long to play, it is taken to last to the horizon."""
+    deadline, lengths = time.perf_counter() + LENGTH_SECONDS, list[int]()
+    with pool.uncounted():
+        for seed in episode_seeds(0, Purpose.RANK, LENGTH_EPISODES):
+            pool.load([seed], 1)
+            pool.reset()
+            while not (now := pool.current_time_step()).is_last():
+                if time.perf_counter() > deadline:
+                    return statistics.fmean(lengths or [pool.horizon])
+                rollout.drive(pool, policy, max_episodes=1, max_steps=TIMED_STEPS)
+            lengths.append(now.observation.step[0])
+    return statistics.fmean(lengths)
+
+
+def _seconds(function: Callable, *arguments: Any, **options: Any) -> float:
+    began = time.perf_counter()
+    function(*arguments, **options)
+    return time.perf_counter() - began
 
 
 def _own_limit(pool: EnvPool, teacher: Policy | None) -> int | None:

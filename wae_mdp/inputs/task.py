@@ -23,6 +23,7 @@ class Task:
     observation_names: str = ""  # as the flag gives them
     shield: Path | None = None  # the saved shield that `teacher` acts through
     default_budget: int | None = None  # the budget, unless --max_env_steps gives one
+    teacher_seconds: float = 0.0  # of a step of the teacher in the simulator, if that was measured
 
     @property
     def labels(self) -> Labels:
@@ -31,9 +32,8 @@ class Task:
     @property
     def seconds_a_step(self) -> float:
         """As measured so far."""
-        return self.pool.seconds_a_step + SECONDS_A_CALL / min(
-            self.pool.settings.num_envs, FULL_BATCH
-        )
+        calling = SECONDS_A_CALL / min(self.pool.settings.num_envs, FULL_BATCH)
+        return max(self.pool.seconds_a_step + calling, self.teacher_seconds)
 
     def affordable(self, wanted: int, length: float, share: float) -> int:
         """How many of `wanted` episodes of this length fit `share` of the budget that is left."""

@@ -20,11 +20,19 @@ SHORT_EPISODE = 5  # steps
 SECONDS_A_CALL, SECONDS_OF_MAKING, MIN_INSTANCES = 0.05, 20, 4
 
 
-def default_steps(pool: EnvPool, teacher: Policy, settings: RunSettings | None = None) -> int:
-    """Unless `settings` give it, this measures the speed, and may lower the pool's `num_envs`."""
-    settings, most = settings or RunSettings(), _most_steps(pool)
+def default_steps(pool: EnvPool, teacher: Policy) -> int:
+    """The budget of a run that has the default settings."""
+    return choose(pool, teacher, RunSettings())[0]
+
+
+def choose(pool: EnvPool, teacher: Policy, settings: RunSettings) -> tuple[int, float]:
+    """The default budget, and the seconds of a step, or 0 if `settings` give the budget.
+
+    Otherwise this measures the speed, and may lower the pool's `num_envs`.
+    """
+    most = _most_steps(pool)
     if settings.default_budget:
-        return min(settings.default_budget, most)
+        return min(settings.default_budget, most), 0.0
     speed = measure_speed(pool, teacher)
     seconds, instances = (
         speed.step + speed.reset / SHORT_EPISODE,
@@ -40,7 +48,7 @@ def default_steps(pool: EnvPool, teacher: Policy, settings: RunSettings | None =
     if instances < pool.settings.num_envs == EnvSettings.num_envs and not pool.lockstep:
         fewer = 2 ** int(math.log2(max(instances, MIN_INSTANCES)))
         pool.settings = dataclasses.replace(pool.settings, num_envs=fewer)
-    return most
+    return most, speed.step
 
 
 def planned_steps(settings: RunSettings, length: float) -> float:

@@ -20,7 +20,7 @@ from wae_mdp.certification.settings import CertificateSettings
 from wae_mdp.inputs.columns import Columns, spelt_out
 from wae_mdp.inputs.task import Task
 from wae_mdp.latent.model import EncoderBuilder, latent_size
-from wae_mdp.pipeline.budget import default_steps
+from wae_mdp.pipeline.budget import choose
 from wae_mdp.pipeline.settings import RunSettings
 from wae_mdp.safety.shielding.saved import Shielded
 from wae_mdp.training.objectives.base import ExtraLoss
@@ -62,10 +62,10 @@ def prepare(settings: RunSettings, extensions: Extensions) -> Task:
     find_horizon(pool, teacher)
     if shield := Path(settings.shield).expanduser() if settings.shield else None:
         teacher = Shielded(teacher, shield, pool)
-    default = default_steps(pool, teacher, settings)
+    default, seconds = choose(pool, teacher, settings)
     pool.labels, budget = labels, settings.max_env_steps or default
     file, digest = teacher_path(source), fingerprint(source)
-    return Task(pool, teacher, file, digest, properties, budget, names, shield, default)
+    return Task(pool, teacher, file, digest, properties, budget, names, shield, default, seconds)
 
 
 def label_definitions(
