@@ -46,7 +46,7 @@ def _import_privately(root):  # type: (str) -> None
     sys.meta_path.insert(0, Finder())
 
 
-def main(root, connection, record, folders):  # type: (str, int, int, list[str]) -> None
+def main(root, folders, connection, record, polls):  # type: (str, list[str], int, int, bool) -> None
     if sys.version_info < (3, 9):  # noqa: UP036
         _refuse(connection, "is Python " + sys.version.split()[0] + "; 3.9 or later is needed")
     first = [sys.path.pop(0)] if sys.path[0] == "" else []  # so that no file hides what we import
@@ -57,4 +57,4 @@ def main(root, connection, record, folders):  # type: (str, int, int, list[str])
     _import_privately(root)
     guest = __import__(PRIVATE + ".wae_support.processes.guest", fromlist=["serve"])
     sys.path[:] = first + sys.path + [folder for folder in folders if folder not in sys.path]
-    guest.serve(connection, record)
+    guest.serve(connection, record, polls)

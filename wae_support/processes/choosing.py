@@ -19,4 +19,4 @@ def isolate(wanted: bool = True) -> None:
 def host_for(settings: HostSettings) -> Host:
     hangs.interrupt_hangs(settings.hang_seconds)
     python = settings.python or (sys.executable if _isolated else None)
-    return Interpreter(python) if python else Host()
+    return Interpreter(python, polls=not _isolated) if python else Host()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import socket
@@ -10,6 +11,7 @@ from typing import Any
 
 from wae_support.importing import ignore_library_warnings
 from wae_support.processes import activity, wire
+from wae_support.processes.channel import Channel, HungUp
 from wae_support.processes.hosts import GREETING, Kept
 
 
@@ -17,7 +19,7 @@ class _Created(Kept):
     """Unlike a `Kept`, it comes back as the value itself."""
 
 
-def serve(descriptor: int, record: int) -> None:
+def serve(descriptor: int, record: int, polls: bool) -> None:
     activity.use(activity.new_record(record))
     ignore_library_warnings()
     connection, process = socket.socket(fileno=descriptor), os.getpid()
@@ -32,21 +34,24 @@ def serve(descriptor: int, record: int) -> None:
         kept[number] = held.value if type(held) is _Created else held
         return number
 
-    channel = wire.Channel(connection, {Kept: keep, _Created: keep}, kept.__getitem__)
-    reply = GREETING
-    while True:
-        if os.getpid() != process:  # the user's code forked, and both came back
-            os._exit(0)
-        connection.sendall(reply)
-        try:
-            target, method, arguments, keeps, released = channel.receive()
-            for number in released:
-                del kept[number]
-            result = (getattr(target, method) if method else target)(*arguments)
-            reply = channel.encode((None, _Created(result) if keeps else wire.stacked(result)))
-        except wire.HungUp:
-            return
-        except BaseException as error:
-            reply = channel.encode(
-                ((type(error).__name__, str(error), traceback.format_exc()), None)
-            )
+    codec = wire.Codec({Kept: keep, _Created: keep}, kept.__getitem__)
+    channel = Channel(connection, polls)
+    connection.sendall(GREETING)
+    with contextlib.suppress(HungUp):
+        while True:
+            reply = _answer(channel.receive(), codec, kept)
+            if os.getpid() != process:  # the user's code forked, and both came back
+                os._exit(0)
+            channel.send(reply)
+
+
+def _answer(request: bytes, codec: wire.Codec, kept: dict[int, Any]) -> bytes:
+    try:
+        target, method, arguments, keeps, released = codec.decode(request)
+        for number in released:
+            del kept[number]
+        target = kept[target] if isinstance(target, int) else target
+        result = (getattr(target, method) if method else target)(*arguments)
+        return codec.encode((None, _Created(result) if keeps else wire.stacked(result)))
+    except BaseException as error:
+        return codec.encode(((type(error).__name__, str(error), traceback.format_exc()), None))

@@ -17,6 +17,7 @@ from typing import Any
 from wae_support.errors import InputError, RunError
 from wae_support.importing import is_installed
 from wae_support.processes import activity, hangs, lifetimes, wire
+from wae_support.processes.channel import Channel, HungUp
 from wae_support.processes.hosts import GREETING, Host
 from wae_support.quiet import XLA_DEFAULTS
 
@@ -29,15 +30,17 @@ _ERRORS = {kind.__name__: kind for kind in (InputError, RunError, activity.OutOf
 class Interpreter(Host):
     """It has a process group of its own, no standard input, and prints on our standard error."""
 
-    def __init__(self, python: str) -> None:
+    def __init__(self, python: str, polls: bool = True) -> None:
+        """Polling makes an exchange quicker, and keeps a second core busy."""
         self._python, self._last_words = python, f"{python} has been stopped"
         self._released: list[int] = []
         with contextlib.ExitStack() as theirs:
-            self._start(_executable(python), theirs)
+            self._start(_executable(python), polls, theirs)
         self._watch = hangs.Watch(self._record)
         references: Any = {Handle: lambda handle: handle._number}
         host = weakref.ref(self)
-        self._channel = wire.Channel(self._socket, references, lambda n: Handle(host(), n))
+        self._codec = wire.Codec(references, lambda number: Handle(host(), number))
+        self._channel = Channel(self._socket, polls)
         try:
             with activity.Running(activity.MAKING):
                 self._await_greeting()
@@ -59,15 +62,16 @@ class Interpreter(Host):
             self._end()
 
     def ask(self, target: Any, method: str | None, arguments: Any, keeps: bool = False) -> Any:
+        """`target` is a function, or the number of a handle."""
         if not self._end.alive:
             raise RunError(self._last_words)
         released, self._released = self._released, []
-        request = self._channel.encode((target, method, wire.stacked(arguments), keeps, released))
+        request = self._codec.encode((target, method, wire.stacked(arguments), keeps, released))
         self._record[activity.CUTOFF] = activity.record[activity.CUTOFF]
         try:
-            self._socket.sendall(request)
-            error, result = self._channel.receive(self._look)
-        except (wire.HungUp, ConnectionError):
+            self._channel.send(request)
+            error, result = self._codec.decode(self._channel.receive(self._look))
+        except HungUp:
             self._last_words = self._death()
             raise RunError(self._last_words) from None
         except BaseException as stop:
@@ -81,7 +85,7 @@ class Interpreter(Host):
             raise raised
         return result
 
-    def _start(self, executable: str, theirs: contextlib.ExitStack) -> None:
+    def _start(self, executable: str, polls: bool, theirs: contextlib.ExitStack) -> None:
         self._socket, connection = socket.socketpair()
         reader, writer = os.pipe()
         theirs.enter_context(connection)
@@ -95,7 +99,8 @@ class Interpreter(Host):
         file = theirs.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
         file.write(bytes(activity.SIZE))
         self._record, is_ours = activity.new_record(file.fileno()), executable == sys.executable
-        given = str(_BOOTSTRAP.parents[2]), connection.fileno(), file.fileno(), _folders(is_ours)
+        shared = connection.fileno(), file.fileno()
+        given = str(_BOOTSTRAP.parents[2]), _folders(is_ours), *shared, polls
         script = (
             f"ours = {{}}; exec(open({str(_BOOTSTRAP)!a}).read(), ours); ours.pop('main'){given!a}"
         )
@@ -104,7 +109,7 @@ class Interpreter(Host):
                 [executable, "-u", "-c", script],
                 stdin=subprocess.DEVNULL,
                 stdout=2,
-                pass_fds=(connection.fileno(), file.fileno(), reader),
+                pass_fds=(*shared, reader),
                 env=None if is_ours else _environment(),
                 start_new_session=True,
             )
@@ -125,7 +130,7 @@ class Interpreter(Host):
 
     def _look(self) -> None:
         if self._process.poll() is not None:  # a fork of it holds the connection open
-            raise wire.HungUp
+            raise HungUp
         if hang := self._watch.hang():
             raise RunError(hang)
 
@@ -150,15 +155,15 @@ class Handle:
     def __getattr__(self, method: str) -> Callable[..., Any]:
         if method.startswith("_"):
             raise AttributeError(method)
-        return lambda *arguments: self._host.ask(self, method, arguments)
+        return lambda *arguments: self._host.ask(self._number, method, arguments)
 
     def close(self) -> None:
         """An interpreter that has died or hangs has nothing to lose by now."""
         with contextlib.suppress(RunError):
-            self._host.ask(self, "close", ())
+            self._host.ask(self._number, "close", ())
 
     def __call__(self, *arguments: Any) -> Any:
-        return self._host.ask(self, None, arguments)
+        return self._host.ask(self._number, None, arguments)
 
     def __reduce__(self) -> Any:
         """It means nothing in another process."""

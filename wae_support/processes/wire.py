@@ -7,13 +7,12 @@ whose class the other side need not have crosses as a stand-in with its names an
 from __future__ import annotations
 
 import enum
+import functools
 import importlib
 import io
 import operator
 import os
 import pickle
-import socket
-import struct
 import types
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePath
@@ -24,63 +23,33 @@ import numpy as np
 PACKAGES = ("wae_support", "policies", "reinforcement_learning")
 PREFIX = __name__.partition("wae_support")[0]  # of our modules' names in the user's interpreter
 PROTOCOL, MIN_STACKED, MAX_TEXT = 5, 4, 1000
-_LENGTH, _FIRST_READ = struct.Struct("<Q"), 2**16
 _SHAPE, _DTYPE = operator.attrgetter("shape"), operator.attrgetter("dtype")
 # The attributes that a stand-in keeps. They describe gym's and gymnasium's spaces.
 _KEPT = ("shape", "dtype", "low", "high", "n", "start", "nvec", "spaces", "max_length")
 _classes: dict[Any, Any] = {}
 
 
-class HungUp(BaseException):
-    """The other end has closed the connection."""
-
-
-class Channel:
-    """One end. `references` says, by class, how an object crosses that stays on one side."""
+class Codec:
+    """One end's. `references` numbers, by class, the objects that stay on one side."""
 
     def __init__(
-        self,
-        connection: socket.socket,
-        references: Mapping[type, Callable[[Any], int]],
-        resolve: Callable[[int], Any],
+        self, references: Mapping[type, Callable[[Any], int]], resolve: Callable[[int], Any]
     ) -> None:
-        self._socket, self._output = connection, io.BytesIO()
+        self._output = io.BytesIO()
         self._pickler = _Pickler(self._output, references)
         self._found: dict[tuple[str, str], Any] = {("wae_support.processes.wire", "_at"): resolve}
 
     def encode(self, message: Any) -> bytes:
-        output = self._output
-        output.seek(_LENGTH.size)
         try:
             self._pickler.dump(message)
+            return self._output.getvalue()
         finally:
             self._pickler.clear_memo()
-        size = output.truncate()
-        output.seek(0)
-        output.write(_LENGTH.pack(size))
-        return output.getvalue()
+            self._output.seek(0)
+            self._output.truncate()
 
-    def receive(self, on_timeout: Callable[[], None] = lambda: None) -> Any:
-        """The two ends take turns, so no read reaches into the next message."""
-        parts, size, missing = [], 0, _FIRST_READ
-        while missing:
-            try:
-                parts.append(self._socket.recv(missing))
-            except BlockingIOError:
-                on_timeout()
-                continue
-            except ConnectionError:
-                raise HungUp from None
-            if not parts[-1]:
-                raise HungUp
-            if size:
-                missing -= len(parts[-1])
-            elif len(start := b"".join(parts)) >= _LENGTH.size:
-                (size,) = _LENGTH.unpack_from(start)
-                missing = size - len(start)
-        content = io.BytesIO(b"".join(parts))
-        content.seek(_LENGTH.size)
-        unpickler = _Unpickler(content)
+    def decode(self, content: bytes) -> Any:
+        unpickler = _Unpickler(io.BytesIO(content))
         unpickler.found = self._found
         return unpickler.load()
 
@@ -89,11 +58,12 @@ def stacked(value: Any) -> Any:
     """Readies the lists in a tuple of arguments or results. Each arrives as the list it was."""
     if type(value) is list:
         return _column(value) if len(value) >= MIN_STACKED else value
+    if not isinstance(value, tuple):
+        return value
+    parts = [stacked(x) if isinstance(x, (list, tuple)) and x else x for x in value]
     if type(value) is tuple:
-        return tuple(map(stacked, value))
-    if isinstance(value, tuple) and _is_ours(type(value)):
-        return _Call(type(value), *map(stacked, value))
-    return value
+        return tuple(parts)
+    return _Call(type(value), *parts) if _is_ours(type(value)) else value
 
 
 class _Call:
@@ -158,7 +128,11 @@ class _Unpickler(pickle.Unpickler):
 
 
 def _is_ours(named: Any) -> bool:
-    module = named.__module__ or ""
+    return _is_our_module(named.__module__ or "")
+
+
+@functools.cache
+def _is_our_module(module: str) -> bool:
     return module.startswith(PREFIX) and module[len(PREFIX) :].partition(".")[0] in PACKAGES
 
 
