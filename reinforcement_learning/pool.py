@@ -16,7 +16,7 @@ from reinforcement_learning.settings import MAX_EPISODE_STEPS, EnvSettings
 from reinforcement_learning.simulation import batch
 from reinforcement_learning.simulation.batch import OUTSIDE, Results, Simulators, Wanted
 from wae_support.errors import InputError, RunError
-from wae_support.processes.hosts import Host
+from wae_support.processes.choosing import host_for
 
 IDLE = -1  # the seed of a slot that has no episode to play
 MASK_SEED = 0  # of the episode that shows whether there is an action mask
@@ -48,7 +48,7 @@ class EnvPool(py_environment.PyEnvironment):
 
     def __init__(self, settings: EnvSettings) -> None:
         super().__init__(handle_auto_reset=False)
-        self.host = Host()
+        self.host = host_for(settings.host)
         self.simulators = self._simulators(settings)
         first = self.simulators.describe()
         self.time_limit = settings.max_episode_steps or first.time_limit

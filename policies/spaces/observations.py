@@ -259,7 +259,8 @@ def space_kind(space: Any) -> str:
 
 
 def discrete_values(space: Any) -> range:
-    return range(int(space.start), int(space.start + space.n))
+    start = int(getattr(space, "start", 0))  # gym 0.21 has none
+    return range(start, start + int(space.n))
 
 
 def _joined(*path: Any) -> str:

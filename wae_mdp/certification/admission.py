@@ -15,7 +15,7 @@ from reinforcement_learning.simulation.seeds import Purpose, episode_seeds
 from verification.statistical.evidence import Evidence, episode_values
 from verification.statistical.terms import Ranges
 from verification.statistical.traces import Traces
-from wae_mdp.certification import recording, replay_tests
+from wae_mdp.certification import recording, renewal, replay_tests
 from wae_mdp.certification.held_out import Player
 from wae_mdp.certification.replay_tests import Fault
 from wae_mdp.inputs.task import Task
@@ -43,7 +43,7 @@ def pilot_faults(task: Task, episodes: Episodes, ranges: Ranges, seed: int) -> l
         return _lockstep_faults(task, traces, seed)
     order = recording.rarest_first(recording.outcomes(traces), traces.returns())
     recorded = list(recording.unpack(traces, order[traces.measures["has_actions"][order]]))
-    return replay_tests.memory_faults(task.teacher, episodes) or replay_tests.replay_faults(
+    return replay_tests.memory_faults(task.teacher, episodes) or renewal.replay_faults(
         task.pool, task.teacher, recorded, replayed_steps(task)
     )
 

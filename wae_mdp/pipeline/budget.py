@@ -89,13 +89,15 @@ def cut_note(task: Task, played: int, wanted: int) -> str:
 def settled(settings: RunSettings, task: Task) -> RunSettings:
     """With what was chosen by the speed, so that these settings repeat the run."""
     instances = (settings.env if task.pool.lockstep else task.pool.settings).num_envs
-    env = dataclasses.replace(settings.env, num_envs=instances)
+    renews = task.pool.settings.new_instances
+    env = dataclasses.replace(settings.env, num_envs=instances, new_instances=renews)
     return dataclasses.replace(settings, env=env, default_budget=task.default_budget)
 
 
 def as_recorded(settings: RunSettings, recorded: RunSettings) -> RunSettings:
     """With what the speed chose for the run that these settings continue."""
-    env = settings.env
+    renews = settings.env.new_instances or recorded.env.new_instances
+    env = dataclasses.replace(settings.env, new_instances=renews)
     if recorded.default_budget and env.num_envs == EnvSettings.num_envs:
         env = dataclasses.replace(env, num_envs=recorded.env.num_envs)
     steps = settings.default_budget or recorded.default_budget or MAX_STEPS

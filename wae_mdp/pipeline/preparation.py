@@ -64,7 +64,7 @@ def prepare(settings: RunSettings, extensions: Extensions) -> Task:
         teacher = Shielded(teacher, shield, pool)
     default, seconds = choose(pool, teacher, settings)
     pool.labels, budget = labels, settings.max_env_steps or default
-    file, digest = teacher_path(source), fingerprint(source)
+    file, digest = teacher_path(source), fingerprint(source, pool.host)
     return Task(pool, teacher, file, digest, properties, budget, names, shield, default, seconds)
 
 
