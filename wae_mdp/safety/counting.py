@@ -11,13 +11,14 @@ from wae_mdp.abstraction.histories import HISTORY_BITS, label_bits
 class Visits(NamedTuple):
     """V observations. A state of the model is a cell with its labels and its ending."""
 
-    cells: np.ndarray  # int [V], below 2 ** 30
+    cells: np.ndarray  # int [V], below 2 ** 29
     labels: np.ndarray  # bool [V, L]
     terminated: np.ndarray  # bool [V]
+    truncated: np.ndarray  # bool [V]
 
     def keys(self) -> np.ndarray:
         cells = self.cells.astype(np.int64) << HISTORY_BITS
-        return 2 * (cells | label_bits(self.labels)) + self.terminated
+        return 4 * (cells | label_bits(self.labels)) + 2 * self.truncated + self.terminated
 
 
 class Counted(NamedTuple):
@@ -60,6 +61,7 @@ def count(
         label_names=names,
         labels=seen.labels[first],
         terminated=seen.terminated[first],
+        truncated=seen.truncated[first],
         initial=starts / starts.sum(),
         horizon=horizon,
         policy=np.eye(1, choices).repeat(size, 0),

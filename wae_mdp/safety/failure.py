@@ -97,11 +97,16 @@ class Failure:
         return memory == (automaton.accepting if self.is_accepted else automaton.rejecting)
 
     def finish(
-        self, memory: np.ndarray, step: Any, labels: Valuation, terminated: np.ndarray
+        self,
+        memory: np.ndarray,
+        step: Any,
+        labels: Valuation,
+        terminated: np.ndarray,
+        truncated: np.ndarray,
     ) -> np.ndarray:
         """bool [B], whether the episodes failed, from the `labels` of their final observations."""
         automaton = self.automaton
-        ends = ending_labels(dict(labels), terminated)
+        ends = ending_labels(dict(labels), terminated, truncated)
         final, after = (automaton.letters(held, len(memory)) for held in ends)
         accepted = np.isfinite(automaton.finish(memory, step, final, after))
         return (accepted | (memory == automaton.accepting)) == self.is_accepted

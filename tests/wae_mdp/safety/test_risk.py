@@ -40,8 +40,9 @@ def played():
 @pytest.fixture(scope="module")
 def counted(played):
     steps = played[0].steps
-    before = Visits(steps.observation[:, 0], steps.labels, np.zeros_like(steps.terminated))
-    after = Visits(steps.next_observation[:, 0], steps.next_labels, steps.terminated)
+    no = np.zeros_like(steps.terminated)
+    before = Visits(steps.observation[:, 0], steps.labels, no, no)
+    after = Visits(steps.next_observation[:, 0], steps.next_labels, steps.terminated, no)
     return count(played[1].label_names, LIMIT, before, after, steps.step == 0)
 
 
@@ -77,7 +78,7 @@ def test_step_by_step_gives_the_outcome_of_the_whole_trace(played, text):
         going = traces.lengths > step
         memory[going] = found.read(memory[going], step, held(traces.firsts[going] + step))
     final = held(traces.firsts + traces.lengths)
-    failed = found.finish(memory, traces.lengths, final, traces.terminated)
+    failed = found.finish(memory, traces.lengths, final, traces.terminated, traces.truncated)
     assert np.array_equal(failed, found.happened(traces))
     assert np.array_equal(found.has_failed(memory), failed & found.is_settled(memory))
 
@@ -99,18 +100,18 @@ def test_risk_at_each_step_is_what_the_checker_finds_for_the_rest(counted, text)
 def test_risk_falls_with_the_rungs_and_the_steps_that_are_left(counted):
     rungs = np.arange(RUNGS)
     labels = np.column_stack([rungs > 2, rungs == 5, rungs < 0])
-    states = counted.index(Visits(rungs, labels, rungs < 0))
+    states = counted.index(Visits(rungs, labels, rungs < 0, rungs < 0))
     risk = Risk(counted.model, failure(CLAIMS[0]))
     assert risk.at(rungs, states) == pytest.approx(1 - (1 - SLIP) ** (RUNGS - rungs), abs=0.02)
     assert risk.at(LIMIT - 1, states) == pytest.approx(SLIP, abs=0.015)
-    assert counted.index(Visits(rungs + 9, labels, rungs < 0)).max() == -1
+    assert counted.index(Visits(rungs + 9, labels, rungs < 0, rungs < 0)).max() == -1
 
 
 def test_a_cell_that_was_never_left_has_the_risk_that_is_given():
     none, no = np.zeros((2, 0), bool), np.zeros(2, bool)
-    before, after = Visits(np.array([0, 0]), none, no), Visits(np.array([1, 2]), none, no)
-    after = after._replace(terminated=np.array([True, False]))
+    before = Visits(np.array([0, 0]), none, no, no)
+    after = Visits(np.array([1, 2]), none, no, truncated=np.array([True, False]))
     model = count((), 5, before, after, ~no, weights=np.array([1.0, 3.0])).model
-    found = Failure.of(parse('P<=0.1 [F "terminated"]', []))
+    found = Failure.of(parse('P<=0.1 [F "truncated"]', []))
     assert Risk(model, found).at_start == pytest.approx(0.25)
     assert Risk(model, found, unknown=0.5).at_start == pytest.approx(0.625)

@@ -47,6 +47,7 @@ class Shielded:
     def __init__(self, teacher: Policy, folder: Path, pool: EnvPool) -> None:
         self.teacher, self._layout, self._kind = teacher, pool.observations, pool.actions.dtype
         self._names = input_names(pool.observations)
+        self.has_memory = getattr(teacher, "has_memory", False)
         try:
             self._saved = tf.saved_model.load(str(folder))
             self._correct = self._saved.signatures["correct"]
