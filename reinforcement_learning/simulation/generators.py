@@ -10,12 +10,13 @@ import functools
 import gc
 import random
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
 MAX_DEPTH, MAX_OBJECTS = 10, 5000  # of the search through an environment's attributes
+GLOBAL = (np.random.random.__self__, random.seed.__self__)  # type: ignore[attr-defined]
 _SEEDED_BY_RESET = ("_np_random", "np_random")
 _SHARED = (type, types.ModuleType, types.CodeType)  # all instances reach these
 _GENERATORS = (np.random.BitGenerator, np.random.RandomState, np.random.Generator, random.Random)
@@ -23,22 +24,45 @@ _GENERATORS = (np.random.BitGenerator, np.random.RandomState, np.random.Generato
 
 def seeder(env: Any) -> Callable[[int], None] | None:
     """Seeds every generator that a new instance holds. None if it holds none."""
-    seeders = [_seeder(generator) for generator in _generators(env)]
-
-    def seed_all(seed: int) -> None:
-        numbers = np.random.SeedSequence([seed, 1]).generate_state(len(seeders)).tolist()
-        for seed_one, number in zip(seeders, numbers):
-            seed_one(number)
-
-    return seed_all if seeders else None
+    held = _generators(env, _SEEDED_BY_RESET)
+    return functools.partial(seed_all, held) if held else None
 
 
-def _generators(env: Any) -> list[Any]:
+def with_global_ones(env: Any) -> list[Any]:
+    """Every generator that `env` may draw from now, that of `reset` too."""
+    return [*GLOBAL, *_generators(env, ())]
+
+
+def has_generator(space: Any) -> bool:
+    return any(vars(space).get(name) is not None for name in _SEEDED_BY_RESET)
+
+
+def seed_all(generators: list[Any], seed: int) -> None:
+    numbers = np.random.SeedSequence([seed, 1]).generate_state(len(generators)).tolist()
+    for generator, number in zip(map(_source, generators), numbers):
+        if isinstance(generator, np.random.BitGenerator):
+            generator.state = type(generator)(number).state  # type: ignore[abstract]
+        else:
+            generator.seed(number)
+
+
+def draw(generator: Any) -> int:
+    source = _source(generator)
+    if isinstance(source, np.random.BitGenerator):
+        return int(source.random_raw())
+    return int(source.random() * 2**53)
+
+
+def _source(generator: Any) -> Any:
+    return generator.bit_generator if isinstance(generator, np.random.Generator) else generator
+
+
+def _generators(env: Any, skipped: Collection[str]) -> list[Any]:
     found, level = [], [env]
-    seen = {id(env), id(np.random.seed.__self__), id(random.seed.__self__)}  # type: ignore[attr-defined]
+    seen = {id(env), *map(id, GLOBAL)}
     for _ in range(MAX_DEPTH):
         below = []
-        for part in (part for holder in level for part in _parts(holder)):
+        for part in (part for holder in level for part in _parts(holder, skipped)):
             if id(part) not in seen and len(seen) < MAX_OBJECTS and not isinstance(part, _SHARED):
                 if isinstance(part, _GENERATORS):
                     found.append(part)
@@ -51,22 +75,10 @@ def _generators(env: Any) -> list[Any]:
     return found
 
 
-def _parts(holder: Any) -> list[Any]:
+def _parts(holder: Any, skipped: Collection[str]) -> list[Any]:
     if isinstance(holder, types.FunctionType):
         return list(holder.__closure__ or ())
     attributes = getattr(holder, "__dict__", None) if hasattr(holder, "observation_space") else None
     if isinstance(attributes, dict):
-        return [part for name, part in attributes.items() if name not in _SEEDED_BY_RESET]
+        return [part for name, part in attributes.items() if name not in skipped]
     return gc.get_referents(holder)
-
-
-def _seeder(generator: Any) -> Callable[[int], object]:
-    if isinstance(generator, np.random.Generator):
-        generator = generator.bit_generator
-    if isinstance(generator, np.random.BitGenerator):
-        return functools.partial(_seed_bits, generator)
-    return generator.seed
-
-
-def _seed_bits(generator: Any, seed: int) -> None:
-    generator.state = type(generator)(seed).state
