@@ -94,7 +94,7 @@ class LatentMdp:
 
 
 def ending_labels(
-    observed: dict[str, np.ndarray], terminated: np.ndarray, truncated: np.ndarray | bool = False
+    observed: dict[str, np.ndarray], terminated: np.ndarray, truncated: np.ndarray | bool
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """All labels, each bool [N], of N final observations, and of the reset states after them."""
     never = np.zeros(len(terminated), bool)
