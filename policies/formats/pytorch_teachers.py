@@ -54,9 +54,10 @@ def _model(
         if recorded
         else _usual_inputs(path, network, observations)
     ):
-        zeros = {i.name: np.zeros([size or 1 for size in i.shape], i.dtype) for i in inputs}
+        # Zeros might leave a state as it is.
+        ones = {i.name: np.ones([size or 1 for size in i.shape], i.dtype) for i in inputs}
         try:
-            return _with_buffers(network, inputs, *network.probe(zeros))
+            return _with_buffers(network, inputs, *network.probe(ones))
         except InputError as error:
             errors.append(error)
     raise InputError(

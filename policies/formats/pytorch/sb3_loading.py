@@ -76,9 +76,19 @@ class _Unpickler(pickle.Unpickler):
             return _Generator
         if module.startswith(("gym.spaces", "gymnasium.spaces")):
             return getattr(spaces, name)
+        if module.startswith("numpy") and name == "_frombuffer":
+            return _array
         if np.__version__.startswith("1."):
             module = module.replace("numpy._core", "numpy.core")
         return super().find_class(module, name)
+
+
+def _array(buffer: Any, dtype: Any, shape: Any, order: Any, axes: Any = None) -> np.ndarray:
+    """As numpy pickles one. Only recent versions give `axes`, for an array that was transposed."""
+    numbers = np.frombuffer(buffer, dtype)
+    if order == "K" and axes is not None:
+        return numbers.reshape(shape).transpose(axes)
+    return numbers.reshape(shape, order=order)
 
 
 class _Generator:
