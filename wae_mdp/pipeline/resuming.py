@@ -99,7 +99,7 @@ def difference(run: Path, settings: RunSettings, part: Callable[[RunSettings], R
     """A flag in which that part of the run's settings differs from these, if any does."""
     recorded = recorded_settings(run)
     both = (as_recorded(each, recorded) for each in (recorded, settings))
-    old, new = ({line.strip() for line in command.arguments(part(s))} for s in both)
+    old, new = ({line.strip() for line in command.compared_arguments(part(s))} for s in both)
     return command.name_of(min((old ^ new) - FORMER_DEFAULTS, default=""))
 
 
