@@ -13,6 +13,8 @@ COMMANDS = {
     "aggregate": "verification.aggregate",
     "certify": "wae_mdp.certify",
     "compare": "wae_mdp.compare",
+    "falsify": "wae_mdp.falsify",
+    "shield": "wae_mdp.shield",
     "sweep": "wae_mdp.sweep",
     "replay": "wae_mdp.replay",
     "train-teacher": "reinforcement_learning.train_teacher",
@@ -67,6 +69,7 @@ setup(
         "typing-extensions>=4.5",
         "tqdm>=4.66",
         "jinja2>=3.1",
+        "pyyaml>=6",
         "filelock>=3.13",
         "setuptools<80",  # TensorBoard 2.15 imports pkg_resources
     ],
