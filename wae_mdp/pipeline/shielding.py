@@ -128,7 +128,9 @@ def _task(
     # The new run's labels have today's meaning, also where the old one is of format 1.
     pool.labels = Labels({**pool.labels.texts, **pool.labels.functions}, pool.observations)
     copies = (evidence.run / run_folder.TEACHER).glob("*")
-    default = budget.default_steps(pool, teacher)
+    default, seconds = budget.choose(pool, teacher, RunSettings())
+    if default * seconds > budget.TOLERATED_SECONDS:  # a shield may use more of it than a run does
+        default = max(int(budget.SECONDS / seconds), budget.MIN_STEPS)
     return Task(
         pool,
         teacher,
@@ -138,6 +140,7 @@ def _task(
         settings.max_env_steps or default,
         given.certificate.observation_names,
         default_budget=default,
+        teacher_seconds=seconds,
     )
 
 
