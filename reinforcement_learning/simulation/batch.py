@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reinforcement_learning.settings import EnvSettings
-from reinforcement_learning.simulation import adapters, vector_adapters
+from reinforcement_learning.simulation import adapters, copying, vector_adapters
 from reinforcement_learning.simulation.entries import (
     Path,
     entry,
@@ -134,14 +134,10 @@ class Simulators:
 
     def reseed(self, slots: list[int], seeds: list[int]) -> list[Any]:
         """Seeds every generator that each slot's simulator holds now, with no reset."""
-        from reinforcement_learning.simulation import copying  # type: ignore[attr-defined]
-
         return [copying.reseed(self._playing[i].env, seed) for i, seed in zip(slots, seeds)]
 
     def copy(self, slots: list[int]) -> list[Kept]:
         """Each can be restored once."""
-        from reinforcement_learning.simulation import copying  # type: ignore[attr-defined]
-
         copies = []
         for slot in slots:
             simulator = copy.copy(self._playing[slot])

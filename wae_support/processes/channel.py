@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import select
 import socket
 import struct
 import time
@@ -21,6 +22,8 @@ class Channel:
     def __init__(self, connection: socket.socket, polls: bool) -> None:
         self._socket, self._polls = connection, polls
         self._skipped, self._to_skip = 0, 0
+        self._poller = select.poll()
+        self._poller.register(connection, select.POLLIN)
 
     def send(self, content: bytes) -> None:
         try:
@@ -30,7 +33,9 @@ class Channel:
 
     def receive(self, on_timeout: Callable[[], None] = lambda: None) -> bytes:
         """The ends take turns, so no read reaches into the next message."""
-        start = self._polled() if self._polls else b""
+        if self._polls:
+            self._poll()
+        start = b""
         while len(start) < _LENGTH.size:
             start += self._read(_FIRST_READ, on_timeout)
         parts = [start[_LENGTH.size :]]
@@ -40,22 +45,16 @@ class Channel:
             missing -= len(parts[-1])
         return b"".join(parts)
 
-    def _polled(self) -> bytes:
+    def _poll(self) -> None:
         if self._to_skip:
             self._to_skip -= 1
-            return b""
-        end = time.perf_counter() + POLL_SECONDS
+            return
+        end, is_ready = time.perf_counter() + POLL_SECONDS, self._poller.poll
         while time.perf_counter() < end:
-            try:
-                start = self._socket.recv(_FIRST_READ, socket.MSG_DONTWAIT)
-            except BlockingIOError:
-                continue
-            except ConnectionError:
-                raise HungUp from None
-            self._skipped //= 2
-            return start
+            if is_ready(0):
+                self._skipped //= 2
+                return
         self._to_skip, self._skipped = self._skipped, min(2 * self._skipped + 1, MAX_SKIPPED)
-        return b""
 
     def _read(self, most: int, on_timeout: Callable[[], None]) -> bytes:
         while True:

@@ -4,6 +4,7 @@ C code can hold Python's lock for ever, or end the process with any status. Then
 in which episode, gives the right exit status, and ends all processes that the command started.
 """
 
+import atexit
 import contextlib
 import math
 import mmap
@@ -24,26 +25,26 @@ SLACK_SECONDS = 2.0  # for the command to stop a hang itself
 SIGNAL_SECONDS = 4.0  # for it to end after Ctrl-C or SIGTERM
 ECHO_SECONDS = 1.0  # a terminal signals both processes, so the command hears one Ctrl-C twice
 _FORWARDED = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
-_RUNNING = 255
+_RUNNING, _RETURNED, _EXITING = range(3)  # the stages of the fork
 
 
 def supervised(job: Callable[[], int]) -> int:
     """Does `job` in a fork, and returns its status there. This process exits when the fork has."""
     if threading.active_count() > 1 or "tensorflow" in sys.modules:  # neither survives a fork
         return job()
-    record, (reader, _writer), status = activity.record, os.pipe(), mmap.mmap(-1, 1)
-    status[0] = _RUNNING
+    record, (reader, writer), status = activity.record, os.pipe(), mmap.mmap(-1, 2)
     sys.stdout.flush()
     sys.stderr.flush()
     if child := os.fork():
         _Supervisor(child, status).run()
-    os.close(_writer)
+    os.close(writer)
     lifetimes.tie(reader, os.getpid())
     activity.use(record)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _interrupt_once())
-    status[0] = job()
-    return status[0]
+    status[:] = bytes([_RETURNED, job()])
+    atexit.register(status.__setitem__, 0, _EXITING)
+    return status[1]
 
 
 def _interrupt_once() -> Callable[[int, Any], None]:
@@ -90,9 +91,11 @@ class _Supervisor:
     def _outcome(self) -> tuple[int, str]:
         """The exit status, or minus a signal; and what the command could not print itself."""
         ended, hang = self._wait()
-        returned, record = self._status[0], activity.record
-        if returned != _RUNNING:
-            return returned if record[activity.KIND] else ended, ""
+        (stage, returned), record = self._status[:], activity.record
+        if stage == _EXITING or (stage == _RETURNED and record[activity.KIND] == activity.CLOSING):
+            return returned if ended < 0 else ended, ""  # the work was done
+        if stage == _RETURNED and ended >= 0 and not record[activity.KIND]:
+            return ended, ""
         if self._signal == signal.SIGINT:
             return INTERRUPTED, "interrupted"
         if self._signal:
