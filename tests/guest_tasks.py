@@ -1,4 +1,4 @@
-"""Simulators and teachers that misbehave, or hold classes of their own. They need only gymnasium."""
+"""Simulators and teachers that misbehave, or hold their own classes. They need only gymnasium."""
 
 import collections
 import ctypes

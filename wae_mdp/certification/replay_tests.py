@@ -5,6 +5,7 @@ and then one after the other in a single instance.
 """
 
 import itertools
+import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -18,8 +19,10 @@ from reinforcement_learning.rollout import Episodes
 from verification.statistical.traces import Traces
 from wae_mdp.certification.recording import Recorded, record, unpack
 from wae_support.errors import InputError
+from wae_support.processes import activity
 
 ALONE_STEPS, ALONE_SHARE = 1500, 0.3  # at most, and of all the steps of a test
+TIME_SHARE, LEAST_SECONDS = 0.3, 2.0  # in the simulator, of what --max_seconds has left
 ROUNDING = 1e-3  # of an action's size: a network's result moves so far with the size of its batch
 MAX_TIES = 0.005  # the share of a network's actions that such rounding may flip
 FALSE_ALARM = 1e-7  # the chance that independent lanes are refused
@@ -66,7 +69,9 @@ class Guided:
 def replay_faults(
     pool: EnvPool, policy: Policy, episodes: Sequence[Recorded], steps: float
 ) -> list[Fault]:
-    """Replays the first of `episodes`, for about `steps` steps in all."""
+    """Replays the first of `episodes`, for about `steps` steps in all, or what time allows."""
+    seconds = max(TIME_SHARE * (activity.record[activity.DEADLINE] - time.time()), LEAST_SECONDS)
+    steps = min(steps, seconds / max(pool.seconds_a_step, 1e-9))
     alone = min(ALONE_STEPS, ALONE_SHARE * steps)
     together = within(episodes, steps - alone, least=2)
     rounds = [(together[::-1], len(together))] if together else []

@@ -24,6 +24,7 @@ SMALLEST_BATCH, OVERSHOOT = 32, 0.05  # while a verdict is awaited: episodes, an
 GROWTH = 1.01  # of the episodes, between looks at the intervals
 EARLY_GROWTH = 1.2  # the same, while a threshold can only turn out violated
 AHEAD = 4  # batches of each worker that may wait for an earlier one
+FIRST_TIMED_BATCH = 4  # episodes; under --max_seconds, batches double from here
 GRACE_SECONDS = 6.0  # past --max_seconds, for the batches under way
 
 
@@ -147,7 +148,7 @@ def _batches(kept: dict[str, int], limits: Limits, goal: Goal | None) -> Iterato
         elif goal and goal.pending:
             size = min(size, max(SMALLEST_BATCH, OVERSHOOT * first))
         if activity.record[activity.DEADLINE] < math.inf:  # a batch that is cut off is lost
-            size = min(size, max(SMALLEST_BATCH, first))
+            size = min(size, max(FIRST_TIMED_BATCH, first))
         if first >= 2 and (size < 1 or time.monotonic() >= limits.deadline):
             return
         planned[policy] += (size := max(int(size), 2 - first, 1))
