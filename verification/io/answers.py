@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from verification.io.descriptions import Descriptions, held_labels
 from verification.logic.formulas import Property
 from verification.mdp import Mdp
 from verification.models.latent import LatentMdp
@@ -15,6 +16,7 @@ from verification.solvers.checking import Result, witnesses
 from verification.solvers.watch import Watch
 from verification.sources import ModelInput
 from verification.statistical.claims import ends
+from verification.statistical.evidence import Evidence
 from wae_support.errors import InputError
 from wae_support.files import atomic
 
@@ -33,29 +35,47 @@ def entry(prop: Property, result: Result) -> dict:
     return found | {"real": None, "teacher": None} | (verdict or {})
 
 
-def paths(model: LatentMdp | Mdp, prop: Property, satisfying: int, breaking: int) -> dict:
+def paths(
+    model: LatentMdp | Mdp,
+    prop: Property,
+    satisfying: int,
+    breaking: int,
+    evidence: Evidence | None = None,
+) -> dict:
     """More keys of an entry. The paths that satisfy a formula count against an upper bound."""
     found, at_most = {}, prop.threshold is not None and "<" in prop.threshold.relation
     for key, count in (("witnesses", satisfying), ("counterexamples", breaking)):
         if count and prop.kind == "P":
+            likeliest = witnesses(
+                model, prop, count, negate=key == "counterexamples" and not at_most
+            )
             found[key] = [
-                {"states": list(path.states), "probability": path.probability}
-                for path in witnesses(
-                    model, prop, count, negate=key == "counterexamples" and not at_most
-                )
+                {"states": list(p.states), "probability": p.probability} for p in likeliest
             ]
+            if isinstance(model, LatentMdp):
+                _describe(evidence, model, found[key])
     return found
 
 
+def _describe(evidence: Evidence | None, model: LatentMdp, found: list[dict]) -> None:
+    """The states of a latent model have no numbers that its user knows."""
+    is_teachers = evidence and evidence.models.get("teacher") is model
+    descriptions = Descriptions(evidence, "teacher" if is_teachers else "latent")
+    for path in found:
+        steps = [(model.states[state], held_labels(model, state)) for state in path["states"]]
+        path["steps"] = [f"{when}: {text}" for when, text in descriptions.path(steps)]
+
+
 def path_lines(entries: Sequence[dict]) -> Iterator[str]:
-    """A state that repeats n times is written as state*n."""
+    """In a model file, a state that repeats n times is written as state*n."""
     for claim, key in itertools.product(entries, ("witnesses", "counterexamples")):
         if key in claim:
             yield f"\n{key.capitalize()} of {claim['property']}:" + ("" if claim[key] else " none")
             for path in claim[key]:
                 runs = [(state, len(list(run))) for state, run in itertools.groupby(path["states"])]
                 shown = (f"{state}*{times}" if times > 1 else str(state) for state, times in runs)
-                yield f"  {path['probability']:<12.6g}{' '.join(shown)}"
+                lines = path.get("steps") or [" ".join(shown)]
+                yield f"  {path['probability']:<12.6g}" + f"\n  {'':12}".join(lines)
 
 
 def warnings(

@@ -43,6 +43,17 @@ class Forest:
         right = tf.cast(value > tf.gather(self.threshold, nodes), tf.int64)
         return tf.where(left > 0, left + right, nodes)
 
+    def leaves(self, roots: tf.Tensor, features: tf.Tensor) -> tf.Tensor:
+        """All the way down."""
+        (leaves,) = tf.while_loop(
+            lambda _: True,
+            lambda nodes: [self.descend(nodes, features)],
+            [roots],
+            shape_invariants=[tf.TensorShape([None])],
+            maximum_iterations=self.depth,
+        )
+        return leaves
+
     def states(self, codes: tf.Tensor, nodes: tf.Tensor) -> tf.Tensor:
         """A code that is not split is its own state."""
         return tf.where(nodes < len(self.codes), codes, codes + nodes * 2**CODE_BITS)
@@ -67,14 +78,7 @@ class Partition:
             return codes
         features = split_features(self.model, observations)
         roots, has_root = find(forest.codes, codes)
-        (leaves,) = tf.while_loop(
-            lambda _: True,
-            lambda nodes: [forest.descend(nodes, features)],
-            [roots],
-            shape_invariants=[tf.TensorShape([None])],
-            maximum_iterations=forest.depth,
-        )
-        return tf.where(has_root, forest.states(codes, leaves), codes)
+        return tf.where(has_root, forest.states(codes, forest.leaves(roots, features)), codes)
 
 
 def find(ordered: tf.Tensor, keys: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -42,6 +42,9 @@ class ExtractionSettings(Checked):
     max_transitions: int = setting(
         2_000_000, "About the most entries of the network's table.", low=1, high=5e7
     )
+    alarm_recall: float = setting(
+        0.9, "The share of failures that the monitor should warn of in time.", low=0.01, high=0.9999
+    )
 
     def episodes(self, length: float) -> int:
         """How many fit each model, if they have this mean length."""

@@ -11,21 +11,25 @@ BINS, DEVIATIONS = 32, 2  # thresholds tried, within so many deviations of a fea
 
 
 def best_splits(
-    nodes: np.ndarray, size: int, features: np.ndarray, missed: Sequence[Residuals]
+    nodes: np.ndarray,
+    size: int,
+    features: np.ndarray,
+    missed: Sequence[Residuals],
+    min_visits: int = MIN_VISITS,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`nodes` [N] are the leaves, numbered below `size`, that the steps start in.
 
     A split's gain is the error that lies in the covariance between its two sides. Returns the best
     one's gain, its row of `features` [K, N] and its threshold, each [size].
     """
-    found = [_best_threshold(nodes, size, values, missed) for values in features]
+    found = [_best_threshold(nodes, size, values, missed, min_visits) for values in features]
     gains, thresholds = np.array(found).transpose(1, 0, 2)
     feature = gains.argmax(0)
     return gains.max(0), feature, thresholds[feature, np.arange(size)]
 
 
 def _best_threshold(
-    nodes: np.ndarray, size: int, values: np.ndarray, missed: Sequence[Residuals]
+    nodes: np.ndarray, size: int, values: np.ndarray, missed: Sequence[Residuals], min_visits: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Its gain and itself, each [size]."""
     centre = means(nodes, values, size)
@@ -40,5 +44,5 @@ def _best_threshold(
     right = left[:, -1:] - left
     gain = sum(r.error / (r.first @ r.second) * below(r.first) * below(r.second) for r in missed)
     gain = gain * (left + right) / np.maximum(left * right, 1)
-    gain[np.minimum(left, right) < MIN_VISITS] = 0
+    gain[np.minimum(left, right) < min_visits] = 0
     return gain.max(1), centre + (gain.argmax(1) + 1 - BINS / 2) * width

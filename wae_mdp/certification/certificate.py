@@ -12,7 +12,9 @@ from verification.statistical import claims, quantities
 from verification.statistical.evidence import Evidence
 from verification.statistical.terms import FORMAT_VERSION, OPTIMUM, Terms
 from wae_mdp import __version__
+from wae_mdp.certification import environment
 from wae_mdp.certification.settings import CertificateSettings
+from wae_mdp.inputs.columns import Columns
 from wae_mdp.inputs.task import Task
 from wae_mdp.storage import run_folder
 from wae_support.files import digest
@@ -40,40 +42,23 @@ def declare(settings: CertificateSettings, task: Task, episodes: int, named: str
         deployed=settings.deployed,
         hashes={"teacher": task.teacher_hash}
         | ({run_folder.SHIELD: digest(task.shield)} if task.shield else {}),
-        replay=replay_command(
-            task.pool.settings.import_modules, None if task.teacher_file else named
-        ),
+        replay=environment.replay_command(task.pool.settings, named, task.teacher_file),
     )
-
-
-def replay_command(modules: Sequence[str], teacher: str | None) -> list[str]:
-    words = ["python", "-m", "wae_mdp.replay", "--save_dir={run}", "--policy={policy}"]
-    words += ["--episode_seed={seed}", *(f"--import_module={module}" for module in modules)]
-    return [*words, *[f"--policy_path={teacher}"] * bool(teacher), "--property={property}"]
 
 
 def describe(task: Task, seed: int, named: str | None) -> dict[str, Any]:
     """What the episodes are played on."""
-    env, library = task.pool.settings, task.pool.library
-    names = [*LIBRARIES, *([library] if library in ("gymnasium", "envpool") else [])]
     return {
-        "environment": {
-            "name": env.env_name,
-            "suite": library,
-            "kwargs": env.kwargs(),
-            "import_modules": list(env.import_modules),
-            "from_python": env.factory is not None,
-            "num_envs": env.num_envs,
-            "vectorized": env.vectorized,
-            **task.pool.findings,
-        },
+        "environment": environment.describe(task.pool),
         "labels": task.labels.texts,
         "labels_version": LABELS_VERSION,
+        "observation_names": Columns(task.pool.observations, task.observation_names).named,
         "unset_at_start": sorted(task.labels.unset_at_start),
         "teacher": task.teacher_file.name if task.teacher_file else named or "a Python function",
         "seed": seed,
         "versions": {"wae-mdp": __version__, "python": platform.python_version()}
-        | {name: importlib.metadata.version(name) for name in names},
+        | {name: importlib.metadata.version(name) for name in LIBRARIES}
+        | environment.library_version(task.pool),
         "schedulers": {},
         "independence": independence([]),
         "notes": [],

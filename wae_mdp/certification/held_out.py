@@ -21,6 +21,7 @@ from verification.statistical.traces import Traces
 from wae_mdp.abstraction.histories import label_histories
 from wae_mdp.certification import recording
 from wae_mdp.certification.schedulers import SchedulerPolicy
+from wae_mdp.inputs.columns import Columns
 from wae_mdp.storage.loading import SavedModel
 from wae_support.errors import unknown
 
@@ -107,16 +108,18 @@ class Player:
             once, np.random.default_rng(0).permutation(len(index))[:SAMPLED_OBSERVATIONS]
         )
         latent, states = self.model("latent"), self.model(whose).mdp.states
-        told = {}
-        if latent.has("describe"):
-            typical = latent("describe", state=states)["observation"][:, :SAMPLED_COLUMNS]
+        columns, told = Columns(self.pool.observations), {}
+        if latent.has("describe") and columns.names:
+            typical = columns.of(latent("describe", state=states)["observation"])[
+                :, :SAMPLED_COLUMNS
+            ]
             told = {"typical": typical, **latent("unfamiliarity", state=states)}
         return told | {
             "policy": np.array(whose),
             "index": index.astype(np.int32),
             "at": at,
-            "observations": observations[at, :SAMPLED_COLUMNS],
-            "columns": np.array(self.pool.observations.column_names()[:SAMPLED_COLUMNS]),
+            "observations": columns.of(observations)[at, :SAMPLED_COLUMNS],
+            "columns": np.array(columns.expressions[:SAMPLED_COLUMNS], str),
         }
 
     def _index(self, whose: str, episodes: Episodes, states: np.ndarray) -> np.ndarray:

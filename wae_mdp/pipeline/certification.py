@@ -4,6 +4,9 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from reinforcement_learning.rollout import Episodes
 from reinforcement_learning.simulation.seeds import Purpose
 from verification.logic.formulas import Property
 from verification.statistical.evidence import Evidence
@@ -14,7 +17,7 @@ from wae_mdp.certification.held_out import Batch, Player
 from wae_mdp.certification.sampling import Goal, Limits, Workers
 from wae_mdp.inputs.task import Task
 from wae_mdp.inputs.traces import make_traces
-from wae_mdp.pipeline import issuing
+from wae_mdp.pipeline import budget, issuing, monitoring
 from wae_mdp.pipeline.second_process import SecondProcess
 from wae_mdp.pipeline.settings import RunSettings
 from wae_mdp.storage import run_folder
@@ -45,9 +48,7 @@ def certify_run(
     most = min(MAX_FACTOR * count, count + int(MAX_EXTRA_STEPS / length))
     most = max(count, task.affordable(most, length, 1 / 2))
     evidence, asked = _declare_distilled(run, settings, task, count)
-    cut = (
-        f"--max_env_steps={task.budget} allowed {count} of the {given.episodes} held-out episodes."
-    )
+    cut = budget.cut_note(task, count, given.episodes)
     evidence.facts |= {
         "model": record["model"],
         "notes": record["notes"] + [cut] * (count < given.episodes),
@@ -60,13 +61,11 @@ def certify_run(
         player.played_ahead = lambda policy: second.episodes((policy, Purpose.HELD_OUT))
     workers, policies = Workers.here(player), evidence.policies
     with reporter.bar("certifying", len(policies) * count, "episode") as bar:
-        _sample(
-            evidence,
-            player,
-            min(size, count),
-            task.affordable(SAMPLED_EPISODES, length, SAMPLE_SHARE),
-            bar,
-        )
+        if safety := record.get("safety"):
+            _watch(evidence, player, monitoring.Watcher(run, task, safety), count, size, bar)
+        else:
+            again = task.affordable(SAMPLED_EPISODES, length, SAMPLE_SHARE)
+            _sample(evidence, player, min(size, count), again, bar)
         sampling.play(evidence, workers, policies, Limits(count, size), asked, bar)
         goal = Goal(evidence, [prop for prop in asked if not prop.optimum], given.deployed)
         if goal.pending:
@@ -102,16 +101,43 @@ def _declare_distilled(
     return evidence, asked
 
 
+def _watch(
+    evidence: Evidence, player: Player, watcher: monitoring.Watcher, count: int, size: int, bar: Any
+) -> None:
+    """The monitor and the rules are measured on the teacher's first `count` episodes."""
+    for first in range(0, count, size):
+        episodes = _played(evidence, player, Batch("teacher", first, min(size, count - first)), bar)
+        risks = watcher.watch(episodes)
+        if not first:
+            _keep_sample(evidence, player, "teacher", episodes, risks=risks)
+    evidence.facts |= watcher.facts(evidence.terms.confidence)
+    if examples := watcher.examples():
+        write_arrays(evidence.run / run_folder.EXAMPLES, examples)
+
+
 def _sample(evidence: Evidence, player: Player, size: int, again: int, bar: Any) -> None:
-    """The report shows the first episodes of the policy that it follows, in that policy's model."""
-    run, whose = evidence.run, evidence.followed()
-    played = len(evidence.seeds(whose))
-    if played and (run / run_folder.SAMPLE).exists():
-        return
-    batch = Batch(whose, 0, min(size, again, played) if played else size)
-    episodes = player.held_out(batch, bar.update)
+    """Without a monitor, the report shows the first episodes of the policy that the run follows."""
+    played = len(evidence.seeds(whose := evidence.followed()))
+    if not (played and (evidence.run / run_folder.SAMPLE).exists()):
+        batch = Batch(whose, 0, min(size, again, played) if played else size)
+        _keep_sample(evidence, player, whose, _played(evidence, player, batch, bar))
+
+
+def _played(evidence: Evidence, player: Player, batch: Batch, bar: Any) -> Episodes:
+    """Those that the run has are played again, for their observations. The others join it."""
+    policy, first, size = batch
+    old, parts = min(max(len(evidence.seeds(policy)) - first, 0), size), []
+    if old:
+        parts.append(player.held_out(Batch(policy, first, old), bar.update))
+    if old < size:
+        parts.append(player.held_out(new := Batch(policy, first + old, size - old), bar.update))
+        sampling.keep(evidence, new, player.traces(new, parts[-1]), ())
+    return Episodes.joined(parts)
+
+
+def _keep_sample(
+    evidence: Evidence, player: Player, whose: str, episodes: Episodes, **more: np.ndarray
+) -> None:
     traces = make_traces(episodes, evidence.label_names)
-    write_traces(shard_path(run, run_folder.SAMPLED, 0), traces, evidence.owner(whose))
-    write_arrays(run / run_folder.SAMPLE, player.sample(whose, episodes))
-    if not played:
-        sampling.keep(evidence, batch, player.traces(batch, episodes), ())
+    write_traces(shard_path(evidence.run, run_folder.SAMPLED, 0), traces, evidence.owner(whose))
+    write_arrays(evidence.run / run_folder.SAMPLE, player.sample(whose, episodes) | more)

@@ -10,13 +10,17 @@ import numpy as np
 from policies.formats.saving import save_policy
 from reinforcement_learning.rollout import Episodes
 from reinforcement_learning.simulation.seeds import Purpose
+from verification.io.descriptions import write_descriptions
 from wae_mdp.abstraction import gathering
 from wae_mdp.abstraction.encoded_episodes import EncodedEpisodes
 from wae_mdp.abstraction.extraction import Extracted, extract
 from wae_mdp.abstraction.refit import refit
 from wae_mdp.abstraction.settings import ExtractionSettings
+from wae_mdp.inputs.columns import Columns
 from wae_mdp.inputs.task import Task
 from wae_mdp.latent.policy import LatentPolicy
+from wae_mdp.pipeline import monitoring
+from wae_mdp.safety.explanation.states import describe_states
 from wae_mdp.storage import run_folder
 from wae_mdp.storage.saved_model import save_model, save_teacher_model
 from wae_support.progress import Reporter
@@ -79,7 +83,7 @@ def build(
     reward_range: Sequence[float] | None,
     seed: int,
 ) -> dict[str, Any]:
-    """Saves the policy and both models, and returns what the certificate says of them."""
+    """Saves the policy, both models and any monitor. Returns what the certificate says of them."""
     rng, contents = np.random.default_rng([seed, Purpose.FIT]), run_folder.contents(run)
     if fit.updates:
         refit(policy.model, samples.latent, fit.updates, rng)
@@ -93,7 +97,15 @@ def build(
         save_model(path, policy, latent)
     with contents.writing(run_folder.TEACHER_MODEL) as path:
         save_teacher_model(path, policy, teacher)
+    columns = Columns(task.pool.observations)
+    described = {
+        "latent": describe_states(columns, latent.partition, samples.latent[0]),
+        "teacher": describe_states(columns, teacher.partition, samples.teacher),
+    }
+    with contents.writing(run_folder.STATES) as path:
+        write_descriptions(path, described)
     return {
+        "safety": monitoring.build(run, task, policy.model, samples.teacher.episodes, fit, seed),
         "refinement": latent.refinement,
         "teacher_refinement": teacher.refinement,
         "episode_length": samples.latent[0].episodes.lengths.mean(),

@@ -71,7 +71,8 @@ def admit_episodes(
 ) -> None:
     """Refuses held-out episodes that do not replay. `earlier` faults were overridden already."""
     task.labels.refuse_misspelt()
-    evidence.facts["notes"] = evidence.facts["notes"] + admission.label_notes(task.labels)
+    notes = admission.label_notes(task.labels) + admission.clock_notes(evidence, task)
+    evidence.facts["notes"] = evidence.facts["notes"] + notes
     faults = admission.variety_faults(evidence)
     faults += admission.held_out_faults(evidence, player, admission.replayed_steps(task))
     before = evidence.facts["independence"]["overridden"] + earlier

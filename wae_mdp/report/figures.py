@@ -1,75 +1,32 @@
-"""The report's figures, as coordinates between 0 and 1 that the templates draw in SVG."""
+"""The report's plots."""
 
-import colorsys
 import dataclasses
-import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy import sparse
 
 from verification.io.tables import MODEL_NAMES, format_interval, title
 from verification.logic.parser import parse
-from verification.models.latent import LatentMdp
 from verification.statistical.claims import KEYS, VALUES
-from wae_mdp.abstraction.model_error import arrivals, occupancy
-from wae_mdp.abstraction.partition import CODE_BITS
-from wae_mdp.report.risk import Risk
+from wae_mdp.report import plots
+from wae_mdp.report.plots import ANY_NUMBER, COLOURS, NOT_NEGATIVE, PROBABILITY, Axis, Plot
+from wae_mdp.report.sample import Sample
+from wae_mdp.safety.explanation.states import explained
 
-COLOURS = {"model": "#7b7f87", "latent policy": "#1765c1", "teacher": "#b8620a"}
-GRAPH_NODES, SCATTERED = 36, 2500
-
-
-@dataclasses.dataclass(frozen=True)
-class Axis:
-    name: str
-    low: float
-    high: float
-
-    @staticmethod
-    def around(name: str, values: Any) -> "Axis":
-        finite = np.array([v for v in np.ravel(values) if math.isfinite(v)] or [0.0])
-        margin = 0.04 * np.ptp(finite) or 0.04 * abs(finite[0]) or 0.04
-        return Axis(name, finite.min() - margin, finite.max() + margin)
-
-    def __call__(self, values: Any) -> Any:
-        return np.clip((np.asarray(values, float) - self.low) / (self.high - self.low), 0, 1).round(
-            4
-        )
-
-    def ticks(self) -> list[tuple[float, str]]:
-        rough = (self.high - self.low) / 5
-        unit = 10.0 ** math.floor(math.log10(rough))
-        step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
-        marks = step * np.arange(math.ceil(self.low / step), math.floor(self.high / step) + 1)
-        return [(self(mark), f"{mark + 0:.6g}") for mark in marks]
+SCATTERED, JITTER = 2500, 0.3  # dots in a plot; how far they spread around a whole number
+POINTS = 250  # of one line
+QUANTILES = (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97, 0.99)  # between the bins of a prediction
 
 
-@dataclasses.dataclass
-class Plot:
-    x: Axis
-    y: Axis
-    lines: list[tuple[list, str, bool]] = dataclasses.field(default_factory=list)
-    dots: list[tuple[float, float, float, str]] = dataclasses.field(default_factory=list)
-
-    def line(self, xs: Any, ys: Any, colour: str, dashed: bool = False) -> "Plot":
-        self.lines.append((list(zip(self.x(xs), self.y(ys), strict=True)), colour, dashed))
-        return self
-
-    def scatter(self, xs: Any, ys: Any, radius: float, colours: Sequence[str]) -> "Plot":
-        self.dots += [
-            (x, y, radius, c) for x, y, c in zip(self.x(xs), self.y(ys), colours, strict=True)
-        ]
-        return self
-
-
-def ruler(intervals: dict[str, dict], threshold: float | None = None) -> dict:
+def ruler(
+    intervals: dict[str, dict],
+    threshold: float | None = None,
+    possible: tuple[float, float] = ANY_NUMBER,
+) -> dict:
     """Named intervals over one axis."""
     spans = {name: [float(i["lower"]), float(i["upper"])] for name, i in intervals.items()}
-    axis = Axis.around(
-        "", [*np.ravel(list(spans.values())), *([] if threshold is None else [threshold])]
-    )
+    ends = [*np.ravel(list(spans.values())), *([] if threshold is None else [threshold])]
+    axis = Axis.around("", ends, possible)
     bars = [
         (name, *axis(span), COLOURS.get(name, COLOURS["model"]), format_interval(intervals[name]))
         for name, span in spans.items()
@@ -78,135 +35,126 @@ def ruler(intervals: dict[str, dict], threshold: float | None = None) -> dict:
 
 
 def claim_ruler(entry: dict, label_names: Sequence[str]) -> dict:
-    threshold = parse(entry["property"], label_names).threshold
-    intervals = {}
+    prop, intervals = parse(entry["property"], label_names), {}
     for policy in reversed(KEYS):
         if part := entry[KEYS[policy]]:
             intervals[title(policy, part)] = part
         if entry[VALUES[policy]] and not (part and "attained_by" in part):
             intervals[MODEL_NAMES[policy]] = entry[VALUES[policy]]
-    return ruler(intervals, threshold.bound if threshold else None)
+    bound = prop.threshold.bound if prop.threshold else None
+    return ruler(intervals, bound, PROBABILITY if prop.kind == "P" else ANY_NUMBER)
 
 
 def learning_curves(training: dict) -> list[Plot]:
-    points, plots = [point for point in training["history"] if "return" in point], []
-    steps = [point["step"] for point in points]
+    points, found = [point for point in training["history"] if "return" in point], []
+    steps, colour = [point["step"] for point in points], COLOURS["latent policy"]
     names = {"return": "return", "L_P": "L_P of the network", "L_R": "L_R of the network"}
     for key, name in names.items():
-        values = [point[key] for point in points]
-        reference = training["teacher_return"] if key == "return" else 0
-        plot = Plot(
-            Axis.around("training step", [0, *steps]), Axis.around(name, [reference, *values])
-        )
-        if key == "return":
+        values, is_return = [point[key] for point in points], key == "return"
+        reference = training["teacher_return"] if is_return else 0
+        y = Axis.around(name, [reference, *values], ANY_NUMBER if is_return else NOT_NEGATIVE)
+        plot = Plot(Axis.around("training step", [0, *steps]), y)
+        if is_return:
             plot.line([0, steps[-1]], [reference] * 2, COLOURS["teacher"], dashed=True)
-        colour = COLOURS["latent policy"]
-        plots.append(
+        found.append(
             plot.line(steps, values, colour).scatter(steps, values, 2, [colour] * len(steps))
         )
-    return plots
+    return found
 
 
-def partition(risk: Risk) -> list[Plot]:
-    """Over the two columns of the observation that the states explain best."""
-    if not len(risk.states):
-        return []
-    observations, (_, state) = risk.observations, np.unique(risk.states, return_inverse=True)
-    explained = [
-        (np.bincount(state, column) / np.bincount(state))[state].var() / (column.var() + 1e-12)
-        for column in observations.T
-    ]
-    pair = sorted(np.argsort(explained)[-2:].tolist())
+def episodes(examples: Mapping[str, np.ndarray], threshold: float) -> list[Plot]:
+    """The failing episode over typical ones: each plotted variable, and then the risk."""
+    failing, *typical = np.split(examples["values"], np.cumsum(examples["sizes"])[:-1])
+    span = max(len(failing), int(np.quantile(examples["sizes"], 0.75)))
+    stride, found = -(-span // POINTS), []
+    met = np.flatnonzero(failing[:, 0])[::stride]
+    for column, name in [*enumerate(examples["names"].tolist(), 2), (1, "risk")]:
+        lines = [episode[:span, column] for episode in [*typical, failing]]
+        y = Axis.around(name, np.concatenate(lines))
+        y = Axis.around(name, PROBABILITY) if column == 1 else y
+        plot = Plot(Axis.around("step", [0, span - 1], NOT_NEGATIVE), y)
+        for line in lines:
+            at = np.unique(np.r_[0 : len(line) : stride, len(line) - 1])
+            plot.line(at, line[at], plots.FAILING if line is lines[-1] else plots.TYPICAL)
+        found.append(plot.scatter(met, failing[met, column], 2.8, [plots.FAILING] * len(met)))
+    found[-1].line([0, span], [threshold] * 2, "#1c1f24", dashed=True)
+    return found
+
+
+def partition(sample: Sample, telling: Sequence[str]) -> dict[str, Plot]:
+    """By state, over the columns that the states explain best; by risk, over the `telling` ones."""
+    if not sample.observations.size:
+        return {}
+    _, state = np.unique(sample.index[sample.at], return_inverse=True)
     crowding = np.sqrt(np.bincount(state))[state]  # so that a resting state does not take every dot
     shown = np.argsort(np.random.default_rng(0).random(len(state)) * crowding)[:SCATTERED]
-    xs, ys = (observations[shown, pair[i]] for i in (0, -1))
-    axes = Axis.around(risk.columns[pair[0]], xs), Axis.around(risk.columns[pair[-1]], ys)
-    return [
-        Plot(*axes).scatter(xs, ys, 1.8, [_hue(number) for number in state[shown]]),
-        Plot(*axes).scatter(xs, ys, 1.8, [_heat(r) for r in risk.of_states[risk.states[shown]]]),
-    ]
+    values, found = sample.observations[shown], {}
+    best = np.argsort(-explained(state, sample.observations)).tolist()
+    axes = [column for column in best if len(np.unique(values[:, column])) > 2]
+    if len(axes) > 1 and state.any():
+        colours = [plots.hue(number) for number in state[shown]]
+        found["latent state"] = _scatter(sample, values, sorted(axes[:2]), colours)
+    if sample.risks is not None and axes:
+        places = {name: place for place, name in enumerate(telling)}
+        axes.sort(key=lambda column: places.get(sample.columns[column], len(places)))
+        risks = np.nan_to_num(sample.risks[sample.at[shown]])
+        colours = [plots.heat(risk) for risk in risks]
+        found["risk"] = _scatter(sample, values, sorted(axes[:2]), colours, risks)
+    return found
 
 
-def calibration(risk: Risk) -> list[Plot]:
-    """Means over bins of the prediction, with two standard errors."""
-    plots = []
-    for prop, name in ((risk.prop, "risk"), (risk.discounted, "discounted return")):
-        predicted, observed = risk.against_reality(prop)
-        if not len(predicted):
-            continue
-        shares = [0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97, 0.99]
-        group = np.searchsorted(np.unique(np.quantile(predicted, shares)), predicted)
-        groups = [group == g for g in np.unique(group)]
-        xs, ys = (np.array([values[g].mean() for g in groups]) for values in (predicted, observed))
-        errors = np.array([2 * observed[g].std() / math.sqrt(g.sum()) for g in groups])
-        axis = Axis.around(f"predicted {name}", [xs, ys - errors, ys + errors])
-        plot = Plot(axis, dataclasses.replace(axis, name=f"observed {name}"))
-        plot.line([axis.low, axis.high], [axis.low, axis.high], COLOURS["model"], dashed=True)
-        for x, y, error in zip(xs, ys, errors, strict=True):
-            plot.line([x, x], [y - error, y + error], COLOURS["latent policy"])
-        plots.append(plot.scatter(xs, ys, 3.5, [COLOURS["latent policy"]] * len(xs)))
-    return plots
+def _scatter(
+    sample: Sample,
+    values: np.ndarray,
+    pair: list[int],
+    colours: list[str],
+    risks: np.ndarray | None = None,
+) -> Plot:
+    """With a single column, the other axis is the risk."""
+    rng, axes, places = np.random.default_rng(0), [], []
+    for column in pair:
+        axis = Axis.around(sample.columns[column], values[:, column])
+        spread = JITTER * axis.is_integer
+        axes.append(dataclasses.replace(axis, low=axis.low - spread, high=axis.high + spread))
+        places.append(values[:, column] + rng.uniform(-spread, spread, len(values)))
+    xs, ys, *_ = *places, risks
+    x, y, *_ = *axes, Axis.around("risk", PROBABILITY)
+    return Plot(x, y).scatter(xs, ys, 1.8, colours)
 
 
-def latent_graph(model: LatentMdp, risk: Risk) -> dict:
-    """The codes that carry most visits and most risk. A code's refined states are drawn as one."""
-    step, leaving = arrivals(model), occupancy(model)
-    visits = model.initial + step @ leaving
-    keys = np.column_stack([model.states % 2**CODE_BITS, model.labels, model.terminated])
-    _, first, group = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-    totals = np.bincount(group, visits) + 1e-300
-    risks = np.bincount(group, visits * risk.of_states) / totals
-    at_risk = np.argsort(-risks * totals**0.25)[: GRAPH_NODES // 4]
-    chosen = np.array(list(dict.fromkeys([*at_risk[risks[at_risk] > 1e-9], *np.argsort(-totals)])))
-    chosen = chosen[totals[chosen] > 1e-12][:GRAPH_NODES]
-
-    member = sparse.csr_array((np.ones(len(group)), (group, np.arange(len(group)))))[chosen]
-    flows = (member @ step @ sparse.diags_array(leaving) @ member.T).toarray().T
-    lateness = 1 - np.bincount(group, occupancy(model, 0.97)) / totals
-    x, y = _layout(flows, lateness[chosen])
-    patterns = [", ".join(risk.labels_of(first[g])) or "no label" for g in chosen]
-    fills = {pattern: _hue(number) for number, pattern in enumerate(dict.fromkeys(patterns))}
-    radii = 6 + 12 * np.sqrt(totals[chosen] / totals.max())
-    nodes = [
-        (x[i], y[i], radii[i], fills[patterns[i]], _heat(risks[g]),
-         f"code {keys[first[g], 0]}: {patterns[i]}; risk {risks[g]:.3g}; {totals[g]:.3g} visits")
-        for i, g in enumerate(chosen)
-    ]  # fmt: skip
-    chances = flows / totals[chosen][:, None]
-    edges = [(nodes[i], nodes[j], chances[i, j]) for i, j in np.argwhere(chances > 0.04) if i != j]
-    return {
-        "nodes": nodes,
-        "edges": edges,
-        "fills": fills,
-        "share": totals[chosen].sum() / totals.sum(),
-    }
+def calibration(sample: Sample) -> list[Plot]:
+    """The risk and the discounted return, against what followed."""
+    predicted, observed = sample.returns()
+    found = _reliability("discounted return", predicted, observed, np.arange(len(observed)))
+    if sample.risks is None or not (outcomes := sample.outcomes):
+        return found
+    at = outcomes.is_open & ~np.isnan(sample.risks)
+    episode = outcomes.episode[at]
+    return (
+        _reliability("risk", sample.risks[at], outcomes.failed[episode], episode, PROBABILITY)
+        + found
+    )
 
 
-def _layout(flows: np.ndarray, lateness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Columns from early to late. Within one, each node moves towards its neighbours."""
-    count, near = len(flows), flows + flows.T + 1e-12
-    np.fill_diagonal(near, 0)
-    columns = np.array_split(np.argsort(lateness), min(count, math.ceil(1.5 * math.sqrt(count))))
-    x, y = np.zeros(count), np.linspace(0, 1, count)
-    for _ in range(8):
-        for number, column in enumerate(columns):
-            wanted = near[column] @ y / (near[column].sum(1) + 1e-300)
-            x[column] = (number + 0.5) / len(columns)
-            y[column[np.argsort(wanted)]] = (
-                np.arange(len(column)) + 0.35 + number % 2 * 0.3
-            ) / len(column)
-    return x, y
-
-
-def _hue(number: int) -> str:
-    return _hex(colorsys.hls_to_rgb((0.58 + number * 0.381966) % 1, 0.5 + number % 3 * 0.08, 0.55))
-
-
-def _heat(risk: float) -> str:
-    """Grey at 0.001 or less to red at 1, on a logarithmic scale."""
-    share = np.clip(1 + math.log10(max(risk, 1e-9)) / 3, 0, 1)
-    return _hex((1 - share) * np.array([0.78, 0.8, 0.83]) + share * np.array([0.8, 0.06, 0.1]))
-
-
-def _hex(rgb: Any) -> str:
-    return "#" + "".join(f"{round(255 * part):02x}" for part in rgb)
+def _reliability(
+    name: str,
+    predicted: np.ndarray,
+    observed: np.ndarray,
+    episode: np.ndarray,
+    possible: tuple[float, float] = ANY_NUMBER,
+) -> list[Plot]:
+    """Means over bins of the prediction, with two standard errors of whole episodes."""
+    if not len(predicted):
+        return []
+    group = np.searchsorted(np.unique(np.quantile(predicted, QUANTILES)), predicted)
+    groups = [group == g for g in np.unique(group)]
+    xs, ys = (np.array([values[g].mean() for g in groups]) for values in (predicted, observed))
+    sums = (np.bincount(episode[g], observed[g] - y) for g, y in zip(groups, ys, strict=True))
+    errors = 2 * np.array([np.linalg.norm(own) for own in sums]) / np.sum(groups, 1)
+    bars = np.clip([ys - errors, ys + errors], *possible)
+    axis, colour = Axis.around(f"predicted {name}", [xs, *bars], possible), COLOURS["latent policy"]
+    plot = Plot(axis, dataclasses.replace(axis, name=f"observed {name}"))
+    plot.line([axis.low, axis.high], [axis.low, axis.high], COLOURS["model"], dashed=True)
+    for x, bar in zip(xs, bars.T, strict=True):
+        plot.line([x, x], bar, colour)
+    return [plot.scatter(xs, ys, 3.5, [colour] * len(xs))]

@@ -46,7 +46,7 @@ def locked(run: Path, wait: float = 0) -> Iterator[None]:
         raise InputError(f"{run / _LOCK} was not written by wae-mdp; choose another folder")
     lock = filelock.FileLock(run / _LOCK)
     try:
-        lock.acquire(timeout=wait)
+        lock.acquire(timeout=max(wait, 2))  # a command that was killed may still be ending
     except filelock.Timeout as error:
         raise InputError(f"{run} is in use by another process") from error
     try:

@@ -4,11 +4,13 @@ import os
 import re
 import shutil
 import subprocess
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from scipy.sparse import csgraph
 
 from tests import toy_tasks
 from verification.io.tables import format_table
@@ -17,8 +19,8 @@ from verification.statistical import claims
 from verification.statistical.evidence import Evidence
 from wae_mdp import api, report
 from wae_mdp.certification.certificate import compile_certificate
-from wae_mdp.report import figures
-from wae_mdp.report.risk import Risk
+from wae_mdp.report import figures, graph, plots, summary
+from wae_mdp.report.sample import Sample
 
 HOSTILE = "</code><script>document.title = 'ran'</script><img src=x>"
 
@@ -65,9 +67,11 @@ def test_a_browser_shows_the_verdict_first_and_every_figure(page_text, tmp_path)
     shown = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
     page = Page(shown)
     assert page.texts[0].endswith(": certificate")
-    banner = next(i for i, text in enumerate(page.texts) if "A threshold is violated" in text)
-    assert banner < page.texts.index("Verdicts") < page.texts.index("Witnesses")
-    assert page.tags.count("svg") == 12 and '"nan' not in shown
+    banner = next(i for i, text in enumerate(page.texts) if '"fell"] is violated: for' in text)
+    headings = ["Verdicts", "What leads to failure", "The monitor", "Appendix", "abstraction bound"]
+    places = [banner, *map(page.texts.index, headings)]
+    assert places == sorted(places)
+    assert page.tags.count("svg") == 13 and "nan" not in re.findall(r"[a-z]+", shown)
 
 
 def test_a_ruler_draws_each_interval_and_the_threshold_where_its_axis_has_them(
@@ -89,18 +93,78 @@ def test_a_ruler_draws_each_interval_and_the_threshold_where_its_axis_has_them(
     assert value_at(float(line.get("x1"))) == pytest.approx(0.05, abs=2e-4)
 
 
-def test_the_plotted_risks_are_the_known_ones(ladder_run):
-    risk = Risk(Evidence.of(ladder_run), ['P=? [F "fell"]'])
-    falls = 1 - (1 - toy_tasks.SLIP) ** (toy_tasks.RUNGS - risk.observations[:, 0])
-    alive = ~risk.model.terminated[risk.states]
-    assert risk.of_states[risk.states][alive] == pytest.approx(falls[alive], abs=0.025)
-    plot = figures.calibration(risk)[0]
+@pytest.mark.parametrize("claim", ["monitored", 'P=? [F "top"]'])
+def test_the_plotted_risks_are_the_known_ones(ladder_run, claim):
+    """Without a monitor they are the model's, and of the rarer outcome where nothing says which."""
+    evidence = Evidence.of(ladder_run)
+    monitored = claim == "monitored"
+    sample = Sample(evidence, evidence.facts if monitored else {"claims": [{"property": claim}]})
+    falls = 1 - (1 - toy_tasks.SLIP) ** (toy_tasks.RUNGS - sample.observations[:, 0])
+    alive = sample.outcomes.is_open[sample.at]
+    assert sample.risks[sample.at][alive] == pytest.approx(falls[alive], abs=0.025)
+    plot = figures.calibration(sample)[0]
     predicted, observed = (
         plot.x.low + np.ptp([plot.x.low, plot.x.high]) * np.array(x)
         for x in list(zip(*plot.dots, strict=True))[:2]
     )
     assert predicted.max() == pytest.approx(toy_tasks.FALLS, abs=0.025)
     assert observed == pytest.approx(predicted, abs=0.05)
+
+
+def test_the_graph_is_connected_and_a_fall_is_red_however_few_nodes_it_has(ladder_run, monkeypatch):
+    monkeypatch.setattr(graph, "MAX_CODES", 2)
+    monkeypatch.setattr(graph, "MIN_CHANCE", 1)
+    evidence = Evidence.of(ladder_run)
+    drawn = graph.latent_graph(Sample(evidence, evidence.facts))
+    nodes, legend = drawn["nodes"], dict(drawn["legend"])
+    linked = np.zeros((len(nodes), len(nodes)))
+    for one, other, _ in drawn["edges"]:
+        linked[nodes.index(one), nodes.index(other)] = 1
+    assert csgraph.connected_components(linked, directed=False)[0] == 1
+    for label, risk in ("fell", 1), ("top", 0):
+        assert {n["fill"] for n in nodes if label in legend[n["letter"]]} == {plots.heat(risk)}
+
+
+def test_no_axis_shows_an_impossible_probability():
+    for value in 0, 1:
+        entry = dict.fromkeys(["teacher", "real", "teacher_value"])
+        entry |= {"property": 'P=? [F "a"]', "value": {"lower": value, "upper": value}}
+        ticks = [float(text) for _, text in figures.claim_ruler(entry, ["a"])["axis"].ticks()]
+        assert value in ticks and 0 <= min(ticks) <= max(ticks) <= 1
+
+
+def test_the_partition_has_no_binary_axis():
+    values = np.random.default_rng(0).random((300, 3))
+    values[:, 0] = values[:, 0] > 0.5
+    index, columns = values[:, 0].astype(int), ["leg", "x", "y"]
+    sample = SimpleNamespace(
+        observations=values, index=index, at=np.arange(300), columns=columns, risks=values[:, 1]
+    )
+    for plot in figures.partition(sample, ["leg"]).values():
+        assert (plot.x.name, plot.y.name) == ("x", "y")
+
+
+def test_the_terminal_leads_with_the_verdict_and_ends_with_the_papers_bounds(ladder_run):
+    certificate = api.load(ladder_run).certificate
+    text = summary.summarise(ladder_run, certificate).strip()
+    assert text.startswith('P<=0.05 [F "fell"] is violated: for the teacher, the real value is in')
+    assert text.index("monitor") < text.index("Appendix") < text.index("vacuous")
+
+
+def test_a_shield_that_is_not_shown_to_help_is_in_the_first_sentence(ladder_run):
+    certificate = api.load(ladder_run).certificate
+    change = {"before": 0.2, "after": 0.19, "estimate": -0.01, "lower": -0.03, "upper": 0.01}
+    shield = dict.fromkeys(["failure", "return"], change | {"method": "betting"})
+    shield |= {"property": "P", "verdict": "not shown to be safer", "confidence": 0.9}
+    certificate["shield"], certificate["terms"]["hashes"]["shield"] = (
+        shield | {"overridden": 0.25},
+        "0",
+    )
+    sentence = summary.verdict(certificate)[1]
+    assert sentence.startswith("With the shield") and sentence.endswith("not shown to be safer.")
+    page = report.render(Evidence.of(ladder_run), certificate)
+    for text in page, summary.summarise(ladder_run, certificate):
+        assert "from 0.2 to 0.19" in text and "25%" in text
 
 
 def test_a_model_outside_the_real_interval_is_pointed_out_everywhere(ladder_run):
@@ -116,7 +180,7 @@ def test_a_model_outside_the_real_interval_is_pointed_out_everywhere(ladder_run)
 
 
 def test_the_least_familiar_states_are_the_saved_models_own(ladder_run, page_text):
-    rows = Risk(Evidence.of(ladder_run), []).least_familiar()
+    rows = Sample(Evidence.of(ladder_run), {"claims": []}).least_familiar()
     saved = tf.saved_model.load(str(ladder_run / "model")).signatures
     states = tf.constant([row["state"] for row in rows], tf.int64)
     scores = saved["unfamiliarity"](state=states)["unfamiliarity"].numpy()
@@ -124,4 +188,4 @@ def test_the_least_familiar_states_are_the_saved_models_own(ladder_run, page_tex
     assert np.allclose(
         [row["typical"] for row in rows], saved["describe"](state=states)["observation"]
     )
-    assert f"<td>{rows[0]['state']}<td>{scores[0]:.1f}" in page_text
+    assert f"<tr><td>{scores[0]:.1f}" in page_text

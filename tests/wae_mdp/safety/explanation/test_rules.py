@@ -1,0 +1,51 @@
+import gym
+import numpy as np
+import pytest
+
+from policies.spaces.observations import ObservationLayout
+from tests.walks import LIMIT, NAMES, walks
+from wae_mdp.inputs.columns import Columns
+from wae_mdp.safety.explanation.induction import find_rules
+from wae_mdp.safety.explanation.rules import Condition, Variables, holds, rule_entry
+
+LAYOUT = ObservationLayout(gym.spaces.Box(-9, 9, (4,)))
+VARIABLES = Variables(Columns(LAYOUT, ",".join(NAMES)), ["far"])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rules_name_the_place_and_the_storm_and_not_the_noise(seed):
+    outcomes, values = walks(3000, seed)
+    found = find_rules(outcomes, values, np.zeros(4, bool))
+    texts = [part.text(VARIABLES) for part in found.rules[0]]
+    assert texts[0].startswith("abs(place) >= ") and texts[1:] == ["storm >= 1"]
+    assert set(found.ranked) == {1, 2}
+
+
+@pytest.mark.parametrize("count", [60, 3000])
+def test_noise_alone_gives_no_rule(count):
+    outcomes, values = walks(count, 0)
+    assert outcomes.failed.any()
+    noise = np.random.default_rng(0).normal(size=(len(values), 20))
+    assert find_rules(outcomes, noise, np.zeros(20, bool)).rules == []
+
+
+def test_a_discrete_observation_gets_its_values_listed():
+    outcomes, values = walks(3000, 0)
+    (first, *_), _ = find_rules(outcomes, values[:, 1:2], np.ones(1, bool))
+    assert first == [Condition(0, "in", [-3, 3])]
+
+
+def test_a_rules_risk_and_share_count_episodes_that_meet_it_before_the_outcome():
+    outcomes, values = walks(500, 0)
+    values = np.column_stack([values, outcomes.traces.labels[:, 1]])
+
+    def entry(*rule):
+        leads = outcomes.leads(holds(rule, values))
+        return rule_entry(rule, VARIABLES, outcomes.failed, leads, 0.05)
+
+    far = entry(Condition(4, "in", [1]))
+    reached = len(set(outcomes.episode[(abs(values[:, 1]) == 2) & (outcomes.step < LIMIT)]))
+    assert (far["rule"], far["share_of_failures"]["estimate"]) == ('"far"', 1)
+    assert far["risk"]["estimate"] == outcomes.failed.sum() / reached
+    too_late = entry(Condition(1, ">=", 4, True))
+    assert too_late["share_of_failures"]["count"] == 0 and too_late["lead_time"] is None

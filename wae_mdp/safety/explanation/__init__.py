@@ -1,0 +1,1 @@
+"""What leads to failure, in terms of the named observations."""

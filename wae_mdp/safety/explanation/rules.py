@@ -1,0 +1,67 @@
+"""Rules: conjunctions of conditions on one observation."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wae_mdp.inputs.columns import Columns
+from wae_mdp.safety.monitoring.outcomes import share_entry
+
+
+class Variables:
+    """What a rule may read: the named columns, and then the labels."""
+
+    def __init__(self, columns: Columns, label_names: Sequence[str]) -> None:
+        self._columns, self.first_label = columns, len(columns.names)
+        self.names = [*columns.names, *(f'"{name}"' for name in label_names)]
+        self.is_discrete = np.r_[columns.is_discrete, np.ones(len(label_names), bool)]
+
+    def of(self, observations: Any, labels: np.ndarray) -> np.ndarray:
+        """[B, D], [B, L] -> [B, variables] float32."""
+        return np.column_stack([self._columns.of(observations), labels])
+
+
+class Condition(NamedTuple):
+    variable: int
+    relation: str  # >=, <= or in
+    value: Any  # a number, or a list of them
+    absolute: bool = False  # it is about the variable's absolute value
+
+    def holds(self, values: np.ndarray) -> np.ndarray:
+        """[B, variables] -> [B] bool."""
+        own = abs(values[:, self.variable]) if self.absolute else values[:, self.variable]
+        if self.relation == "in":
+            return np.isin(own, self.value)
+        return own >= self.value if self.relation == ">=" else own <= self.value
+
+    def text(self, variables: Variables) -> str:
+        name = variables.names[self.variable]
+        if self.variable >= variables.first_label:
+            return name if self.value == [1] else f"not {name}"
+        if self.relation != "in":
+            return f"{f'abs({name})' if self.absolute else name} {self.relation} {self.value:.10g}"
+        listed = ", ".join(f"{value:.10g}" for value in self.value)
+        return f"{name} == {listed}" if len(self.value) == 1 else f"{name} in ({listed})"
+
+
+Rule = Sequence[Condition]
+
+
+def holds(rule: Rule, values: np.ndarray) -> np.ndarray:
+    """[B, variables] -> [B] bool."""
+    return np.all([np.ones(len(values), bool), *(part.holds(values) for part in rule)], 0)
+
+
+def rule_entry(
+    rule: Rule, variables: Variables, failed: np.ndarray, leads: np.ndarray, alpha: float
+) -> dict[str, Any]:
+    """`leads` [E] are the steps from where an episode first met it to the outcome, or 0."""
+    met = leads > 0
+    return {
+        "rule": " and ".join(part.text(variables) for part in rule),
+        "observations": list(dict.fromkeys(variables.names[part.variable] for part in rule)),
+        "risk": share_entry(failed[met], alpha),
+        "share_of_failures": share_entry(met[failed], alpha),
+        "lead_time": float(np.median(leads[met & failed])) if np.any(met & failed) else None,
+    }
