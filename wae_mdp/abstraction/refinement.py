@@ -43,6 +43,8 @@ def refine(
         return Refined(*counting.count_with_transitions(policy, horizon, *given), forest)
 
     best = counted(codes, None)
+    if len(best.mdp.states) >= max_states:
+        return best
     if not (missed := criteria.left_to_splitting(best.mdp, best.taken)):
         return best
     roots, nodes = np.unique(codes, return_inverse=True)

@@ -23,7 +23,7 @@ def latent_graph(sample: Sample) -> dict:
     model = sample.model
     step, leaving = arrivals(model), occupancy(model)
     visits = model.initial + step @ leaving
-    node, patterns = _nodes(sample, visits)
+    node, pattern = _nodes(sample, visits)
     member = sparse.csr_array((visits > 0, (node, np.arange(len(node)))), dtype=float)
     totals = member @ visits
     member, totals = member[np.flatnonzero(totals)], totals[totals > 0]
@@ -31,6 +31,12 @@ def latent_graph(sample: Sample) -> dict:
     np.fill_diagonal(flows, 0)
     x, y = _layout(flows, 1 - member @ occupancy(model, EARLY_DISCOUNT) / totals)
     commonest = (member.toarray() * visits).argmax(1)
+    patterns = {
+        state: (", ".join(held_labels(model, state)) or "no label")
+        if pattern[state] >= 0
+        else "other"
+        for state in commonest
+    }
     legend = list(dict.fromkeys(patterns[state] for state in commonest[np.argsort(x)]))
     risks, nodes = _risks(sample, member), []
     for i, state in enumerate(commonest):
@@ -55,18 +61,14 @@ def latent_graph(sample: Sample) -> dict:
     }
 
 
-def _nodes(sample: Sample, visits: np.ndarray) -> tuple[np.ndarray, list[str]]:
+def _nodes(sample: Sample, visits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each state's node and pattern. Rare and final codes of one pattern share a node."""
     model = sample.model
     marks = np.column_stack([model.labels, model.terminated, model.truncated])
     pattern = _commonest(marks, visits * (1 + model.horizon * model.ended), MAX_PATTERNS)
     codes = np.column_stack([model.states % 2**CODE_BITS * (pattern >= 0) * ~model.ended, pattern])
     code = _commonest(codes, visits, MAX_CODES)
-    names = [
-        (", ".join(held_labels(model, state)) or "no label") if own >= 0 else "other labels"
-        for state, own in enumerate(pattern)
-    ]
-    return np.unique(np.column_stack([code, pattern]), axis=0, return_inverse=True)[1], names
+    return np.unique(np.column_stack([code, pattern]), axis=0, return_inverse=True)[1], pattern
 
 
 def _commonest(rows: np.ndarray, weights: np.ndarray, most: int) -> np.ndarray:

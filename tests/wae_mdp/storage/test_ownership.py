@@ -6,6 +6,7 @@ import pytest
 
 from tests.kiln_tasks import flags
 from wae_mdp import api, certify, sweep, train
+from wae_support.files import remove
 
 
 def snapshot(folder):
@@ -29,6 +30,7 @@ def test_a_project_that_looks_like_a_run_is_left_alone(main, more, tmp_path, cap
     [
         "model/notes.txt",
         "policy/saved_model.pb",
+        "monitor/notes.txt",
         "episodes/teacher/notes.npz",
         "logs/.hidden",
         "teacher/mine.onnx",
@@ -48,7 +50,8 @@ def test_overwrite_refuses_to_delete_what_the_user_put_in_a_run(ladder_copy, nam
 def test_overwrite_replaces_the_run_and_keeps_the_files_beside_it(ladder_copy, recorded):
     (ladder_copy / "notes.txt").write_text("mine")
     if not recorded:  # as in format 1
-        shutil.rmtree(ladder_copy / "teacher_model")
+        for entry in "teacher_model", "monitor", "states.npz":
+            remove(ladder_copy / entry)
         (ladder_copy / "contents.json").unlink()
     assert certify.main([*flags(), f"--save_dir={ladder_copy}", "--overwrite"]) == 1
     assert api.load(ladder_copy).certificate["environment"]["name"] == "Kiln-v0"
