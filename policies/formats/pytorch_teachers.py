@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from policies.formats import sb3_files
-from policies.formats.binding import as_policy, required_masks, shapes, to_actions
+from policies.formats.binding import as_policy, required_masks, shapes
 from policies.formats.model import Arrays, Input, Model, State
 from policies.formats.model_inputs import is_keyed, leaves_by_path
+from policies.formats.model_outputs import to_actions
 from policies.formats.pytorch import entries
 from policies.spaces.actions import ActionLayout
 from policies.spaces.leaves import Leaf, TextLeaf

@@ -31,7 +31,8 @@ KEEPS_STATE = (
 
 def open_saved_model(path: Path, actions: ActionLayout) -> Model:
     if not tf.saved_model.contains_saved_model(str(path)):
-        raise InputError(f"{path} is no SavedModel: it has no saved_model.pb")
+        agents = "".join(f"; for an agent, give {file}" for file in sorted(path.glob("*.zip"))[:1])
+        raise InputError(f"{path} is no SavedModel: it has no saved_model.pb{agents}")
     loader = loader_impl.SavedModelLoader(str(path))
     meta_graph = loader.get_meta_graph_def_from_tags([tf.saved_model.SERVING])
     signatures = meta_graph.signature_def

@@ -17,7 +17,13 @@ from wae_support.importing import import_extra
 def existing_path(name: str | Path) -> Path | None:
     """Absolute, but with links unresolved, since a link's name says what its file is."""
     path = Path(os.path.abspath(Path(name).expanduser()))  # noqa: PTH100
-    if not (str(name) and path.exists()):
+    if not str(name):
+        return None
+    # Stable-Baselines3 adds the suffix itself, and the RL Zoo has a folder of the same name.
+    agent = Path(f"{path}.zip")
+    if not (path.is_file() or (path / "saved_model.pb").exists()) and agent.is_file():
+        return agent
+    if not path.exists():
         return None
     return path.parent if path.name == "saved_model.pb" else path
 

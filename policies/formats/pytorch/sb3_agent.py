@@ -11,16 +11,10 @@ import torch
 from stable_baselines3.common.preprocessing import is_image_space, spaces
 
 from policies.formats.memory import Memory
-from policies.formats.pytorch import sb3_wrappers
 from policies.formats.pytorch.failures import reported
 from policies.formats.pytorch.sb3_loading import load_agent
-from policies.formats.pytorch.sb3_wrappers import (
-    Wrappers,
-    channels_first,
-    parts,
-    same_space,
-    shapes,
-)
+from policies.formats.pytorch.sb3_spaces import channels_first, parts, same_space, shapes
+from policies.formats.pytorch.sb3_wrappers import Wrappers, load_statistics
 from wae_support.errors import InputError
 
 
@@ -67,7 +61,7 @@ def _wrappers(model: Any, setup: dict[str, Any], env: Any) -> Wrappers:
     wrappers, wanted = Wrappers(env), model.observation_space
     for name, arguments in (*setup["wrappers"], *setup["vec_wrappers"]):
         wrappers.add_named(name, arguments, setup["config"])
-    statistics = setup["statistics"] and sb3_wrappers.load_statistics(setup["statistics"])
+    statistics = setup["statistics"] and load_statistics(setup["statistics"])
     wrappers.add_selection(statistics.observation_space if statistics else wanted)
     frames = setup["frames"]
     if not setup["has_config"]:

@@ -38,6 +38,7 @@ def load_agent(path: str) -> Any:
         if name not in given and isinstance(value, dict) and ":serialized:" in value:
             is_read = name in _NEEDED + _LAST_OBSERVATIONS or "'numpy." in value[":type:"]
             given[name] = unpickle(base64.b64decode(value[":serialized:"])) if is_read else None
+    given["observation_space"].seed(0)  # a convolutional network is sized on a sample
     algorithm = _algorithm(given["policy_class"], set(attributes))
     return algorithm.load(path, device="cpu", custom_objects=given)
 
@@ -92,7 +93,10 @@ def _array(buffer: Any, dtype: Any, shape: Any, order: Any, axes: Any = None) ->
 
 
 class _Generator:
-    """In place of a space's random generator, whose pickle changes with numpy's version."""
+    """In place of a space's random generator, whose pickle changes with numpy's version.
+
+    Seed the space before it is sampled.
+    """
 
     def __init__(self, *arguments: Any) -> None:
         pass

@@ -13,20 +13,27 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.preprocessing import (
-    is_image_space,
-    is_image_space_channels_first,
-    spaces,
-)
+from stable_baselines3.common.preprocessing import is_image_space, spaces
 
 from policies.formats.memory import Memory
 from policies.formats.pytorch.sb3_loading import own_space, unpickle
+from policies.formats.pytorch.sb3_spaces import (
+    channels_first,
+    parts,
+    same_space,
+    shapes,
+    space_of,
+    stacking_axis,
+)
 from wae_support.errors import InputError, describe
 
 gym = importlib.import_module(spaces.__name__.partition(".")[0])
 
 # These change neither what the agent sees nor what its actions do, or `predict` does their work.
-_WITHOUT_EFFECT = ("Monitor", "VecMonitor", "VecCheckNan", "VecTransposeImage")
+_WITHOUT_EFFECT = (
+    *("Monitor", "RecordEpisodeStatistics", "RecordVideo"),
+    *("VecMonitor", "VecCheckNan", "VecTransposeImage"),
+)
 
 
 class Wrappers:
@@ -43,6 +50,7 @@ class Wrappers:
         self._acting: list[Callable[[Any], Any]] = []
         self.names: list[str] = []
         self.has_memory = False
+        self._time_limit: int | None = None
 
     def observe(self, batch: Any, seeds: np.ndarray, steps: np.ndarray) -> Any:
         for wrapper in self._observing:
@@ -60,7 +68,9 @@ class Wrappers:
         try:
             if kind in _WITHOUT_EFFECT or kind in self._applied:
                 return
-            if kind == "VecFrameStack":
+            if kind == "TimeLimit":  # the run has its own
+                self._time_limit = arguments["max_episode_steps"]
+            elif kind == "VecFrameStack":
                 self.add_frame_stack(**arguments)
             elif kind == "TimeFeatureWrapper":
                 self._add_time_feature(**arguments)
@@ -118,22 +128,22 @@ class Wrappers:
             )
             for key, part in parts(self.observation_space).items()
         }
-        self.observation_space = _space_of({key: stack.space for key, stack in stacks.items()})
+        self.observation_space = space_of({key: stack.space for key, stack in stacks.items()})
         self._observing.append(
             stacks.get("")
             or (lambda batch, *where: {key: f(batch[key], *where) for key, f in stacks.items()})
         )
 
     def _add_time_feature(self, max_steps: int = 1000, test_mode: bool = False) -> None:
-        """sb3-contrib's TimeFeatureWrapper: the share that is left of the registered time limit."""
-        limit = getattr(registered(self._spec), "max_episode_steps", None) or max_steps
+        """sb3-contrib's TimeFeatureWrapper: the share that is left of training's time limit."""
+        limit = self._time_limit or _registered_limit(self._spec) or max_steps
         boxes = parts(self.observation_space)
         key = "" if "" in boxes else "observation"
         low, high, dtype = boxes[key].low, boxes[key].high, boxes[key].dtype
         longer = spaces.Box(
             *(np.append(*x).astype(dtype) for x in ((low, 0), (high, 1))), dtype=dtype
         )
-        self.observation_space = _space_of({**boxes, key: longer})
+        self.observation_space = space_of({**boxes, key: longer})
 
         def extend(batch: Any, seeds: np.ndarray, steps: np.ndarray) -> Any:
             left = 1 - steps * (not test_mode) / limit
@@ -186,52 +196,6 @@ def load_statistics(file: str) -> Any:
     return statistics if statistics.norm_obs else None
 
 
-def stacking_axis(box: Any) -> int:
-    return 0 if is_image_space(box) and is_image_space_channels_first(box) else -1
-
-
-def registered(spec: Any) -> Any:
-    """The spec of an environment's id, without what its maker changed."""
-    library = importlib.import_module(type(spec).__module__.partition(".")[0]) if spec else None
-    return library.spec(spec.id) if library else None
-
-
-def parts(space: Any) -> dict[str, Any]:
-    """A Dict's spaces by key, or any other space under the empty key."""
-    return dict(space.spaces) if isinstance(space, spaces.Dict) else {"": space}
-
-
-def channels_first(space: Any) -> Any:
-    """With images transposed, as the agent's space has them."""
-
-    def transposed(box: Any) -> Any:
-        if not is_image_space(box) or is_image_space_channels_first(box):
-            return box
-        return spaces.Box(0, 255, (box.shape[2], *box.shape[:2]), np.uint8)
-
-    return _space_of({key: transposed(part) for key, part in parts(space).items()})
-
-
-def shapes(space: Any) -> str:
-    def shown(part: Any) -> Any:
-        return part.shape if isinstance(part, spaces.Box) else " ".join(str(part).split())[:60]
-
-    return ", ".join(f"{key} {shown(x)}".strip() for key, x in sorted(parts(space).items()))
-
-
-def same_space(first: Any, second: Any) -> bool:
-    """Whatever the types of their numbers. The largest float32 counts as no bound."""
-
-    def bounds(box: Any) -> np.ndarray:
-        return np.clip(np.array([box.low, box.high], float), -1e30, 1e30)
-
-    return shapes(first) == shapes(second) and all(
-        np.allclose(bounds(part), bounds(parts(second)[key]))
-        for key, part in parts(first).items()
-        if isinstance(part, spaces.Box)
-    )
-
-
 def _is_for(part: Any, wanted: Any) -> bool:
     """Whether the agent's space is that part of a Dict, or a stack of its images."""
     part, wanted = channels_first(part), channels_first(wanted)
@@ -240,8 +204,10 @@ def _is_for(part: Any, wanted: Any) -> bool:
     return same_space(part, wanted)
 
 
-def _space_of(by_key: dict[str, Any]) -> Any:
-    return by_key[""] if "" in by_key else spaces.Dict(by_key)
+def _registered_limit(spec: Any) -> int | None:
+    """That of the environment's id, whatever limit this instance was made with."""
+    library = spec and importlib.import_module(type(spec).__module__.partition(".")[0])
+    return library.spec(spec.id).max_episode_steps if library else None
 
 
 def _wrapper_names(env: Any) -> list[str]:

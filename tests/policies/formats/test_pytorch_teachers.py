@@ -116,6 +116,12 @@ def test_each_agent_in_a_folder_gets_its_own_normalisation(made, load, tmp_path)
         load(folder / "final.zip")
 
 
+def test_the_suffix_may_be_left_out_as_in_stable_baselines3(made, load):
+    assert_plays_as(made, "zoo/Task-v0.zip", *load(made / "zoo/Task-v0"))
+    with pytest.raises(InputError, match="for an agent, give .*Task-v0.zip"):
+        load(made / "zoo")
+
+
 def test_the_layout_of_the_hub(made, load, tmp_path):
     shutil.copy(made / "zoo/Task-v0.zip", tmp_path / "ppo-Task-v0.zip")
     shutil.copy(made / "zoo/Task-v0/config.yml", tmp_path)

@@ -56,9 +56,8 @@ def agent(file, algorithm, task, settings, wrap=(), vec=(), statistics="vec_norm
     env, path = DummyVecEnv([make]), OUT / file
     for wrapper in vec:
         env = wrapper(env)
-    policy = "MultiInputPolicy" if env.observation_space.shape is None else "MlpPolicy"
-    policy = policy.replace("Policy", "LstmPolicy") if "Recurrent" in algorithm.__name__ else policy
-    model = algorithm(policy, env, seed=0, **copy.deepcopy(settings)).learn(16)
+    policy = {"dict": "MultiInput", "image": "Cnn", "lstm": "MlpLstm"}.get(path.parent.name, "Mlp")
+    model = algorithm(f"{policy}Policy", env, seed=0, **copy.deepcopy(settings)).learn(16)
     (path.parent / statistics).parent.mkdir(parents=True, exist_ok=True)
     model.save(path)
     if normaliser := model.get_vec_normalize_env():
@@ -121,7 +120,7 @@ def agents():
     agent("stack/agent.zip", sb3.PPO, "EvenForce-v0", PPO, vec=[VecNormalize, stack])
     agent("stack_first/agent.zip", sb3.PPO, "VectorForce-v0", PPO, vec=[stack, VecNormalize])
     agent("even/agent.zip", sb3.PPO, "EvenForce-v0", PPO, vec=[stack])
-    agent("image/agent.zip", sb3.PPO, "ImageForce-v0", FLAT, vec=[stack])
+    agent("image/agent.zip", sb3.PPO, "ScreenForce-v0", PPO, vec=[stack])
     agent("dict/agent.zip", sb3.PPO, "DictForce-v0", FLAT, vec=[stack])
     agent("flat/agent.zip", sb3.PPO, "TupleForce-v0", PPO, [wrappers.FlattenObservation])
     view = gymnasium.make("ImageForce-v0").observation_space

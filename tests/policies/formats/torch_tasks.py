@@ -10,6 +10,7 @@ OBSERVATIONS = {
     "Vector": VECTOR,
     "Even": spaces.Box(-90, 90, (3,)),
     "Image": IMAGE,
+    "Screen": spaces.Box(0, 255, (36, 37, 1), np.uint8),
     "Dict": spaces.Dict(observation=VECTOR, view=IMAGE),
     "Tuple": spaces.Tuple([spaces.Discrete(3), spaces.Discrete(4)]),
     "State": spaces.Discrete(5),
