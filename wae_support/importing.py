@@ -63,6 +63,7 @@ def require_extra(extra: str, *packages: str) -> None:
 
 
 def ignore_library_warnings() -> None:
+    sys.modules.setdefault("gym_notices", None)  # type: ignore[arg-type]  # gym prints those
     warnings.filterwarnings("ignore", module=r"(gym|gymnasium|tf_agents|keras|pygame|tensorflow)")
     warnings.filterwarnings("ignore", message=r".*(WARN:|pkg_resources|with a literal)")
 

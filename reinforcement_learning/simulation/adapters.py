@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import inspect
-import io
 import sys
 import warnings
 from collections.abc import Mapping
@@ -159,12 +158,11 @@ def make(settings: EnvSettings) -> Simulator:
 
 def _gym(settings: EnvSettings) -> ModuleType | None:
     """The user's interpreter may have none, or one that its numpy has broken."""
-    with contextlib.redirect_stderr(io.StringIO()):  # it announces that it is unmaintained
-        if settings.env_suite == "gym":
-            return import_extra("gym", "gym")
-        if settings.env_suite == "auto":
-            with contextlib.suppress(ImportError, AttributeError):
-                return importlib.import_module("gym")
+    if settings.env_suite == "gym":
+        return import_extra("gym", "gym")
+    if settings.env_suite == "auto":
+        with contextlib.suppress(ImportError, AttributeError):
+            return importlib.import_module("gym")
     return None
 
 

@@ -26,6 +26,7 @@ class Watch:
         """A watch with `slack` stands behind another one, and prints nothing."""
         self._fields, self._slack = fields, slack
         self._call, self._waited, self._looked = self._current(), 0.0, time.monotonic()
+        self._overdue = 0.0
         self._slowest: dict[int, float] = collections.defaultdict(float)
 
     def hang(self) -> str:
@@ -34,13 +35,14 @@ class Watch:
         gap, kind = min(self._looked - before, MAX_GAP), int(self._call[0])
         if not self.is_in_same_call():
             self._slowest[kind] = max(self._slowest[kind], self._waited)
-            self._call, self._waited = self._current(), 0.0
+            self._call, self._waited, self._overdue = self._current(), 0.0, 0.0
             return ""
         self._waited += gap
         if kind == IDLE:
             return ""
         (limit, advice), place = self._limit(kind), activity.place(self._fields)
-        if self._waited > limit + self._slack:
+        self._overdue += gap * (self._waited > limit)
+        if self._overdue > self._slack:
             return f"{place} did not return in {self._waited:.0f} s, and was stopped; {advice}"
         is_unusual = self._slowest[kind] < NOTE_SECONDS and not self._slack
         if is_unusual and self._waited - gap <= NOTE_SECONDS < self._waited:

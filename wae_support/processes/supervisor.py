@@ -70,11 +70,11 @@ class _Supervisor:
             if signal.getsignal(number) is not signal.SIG_IGN:
                 signal.signal(number, self._forward)
         status, message = self._outcome()
+        if status < 0 or status in (FAULT, INTERRUPTED) or activity.record[activity.KIND]:
+            lifetimes.end_children()
         if message:
             with contextlib.suppress(OSError):
                 print(message, file=sys.stderr, flush=True)
-        if status < 0 or status in (FAULT, INTERRUPTED) or activity.record[activity.KIND]:
-            lifetimes.end_children()
         if status < 0:  # this process ends as the command did, but leaves no second core file
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             if -status != signal.SIGKILL:

@@ -22,7 +22,7 @@ from wae_support.processes import hangs
 from wae_support.processes.settings import HostSettings
 
 # Another Python with numpy and gymnasium may be named, such as 3.9 with numpy 2.
-PYTHONS = [sys.executable, *filter(None, os.getenv("WAE_MDP_TEST_PYTHONS", "").split(os.pathsep))]
+PYTHONS = [sys.executable, *filter(None, os.getenv("WAE_MDP_TEST_PYTHON", "").split(os.pathsep))]
 HOSTS = pytest.mark.parametrize("python", [None, sys.executable], ids=["here", "there"])
 AGROUND = {
     "by_value": 'info["event"] == "aground"',
