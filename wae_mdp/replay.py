@@ -27,9 +27,13 @@ class ReplaySettings(Checked):
     policy_path: str | None = setting(None, "The teacher again, if it is Python code.")
     host: HostSettings = HostSettings()
     episode_seed: int | None = setting(None, "The seed of the episode.", low=0, high=2**31 - 1)
+    reseed: str = setting(
+        "", "STEP:SEED,…: from each step on, draw from that seed, as a witness of falsify does."
+    )
     policy: str | None = setting(
         None,
-        "Who plays: latent, teacher or a scheduler; by default latent, if the run has one.",
+        "Who plays: latent, teacher or a scheduler; by default latent, if the run has one and "
+        "there is no --reseed.",
     )
     properties: tuple[str, ...] = setting((), "A property to evaluate on it.", flag="property")
 
@@ -49,15 +53,20 @@ def _replay(settings: ReplaySettings) -> int:
     from wae_mdp.certification import admission
     from wae_mdp.certification.finished_run import FinishedRun
     from wae_mdp.inputs.traces import make_traces
+    from wae_mdp.safety.rare import paths
 
+    path = paths.Path(settings.episode_seed, paths.parse_reseeds(settings.reseed))
     evidence = Evidence.of(run := Path(settings.save_dir))
-    policy, played = settings.policy or evidence.policies[0], evidence.facts["episodes"]
-    if policy not in played:
+    policy = settings.policy or ("teacher" if path.reseeds else evidence.policies[0])
+    if policy not in (played := evidence.facts["episodes"]):
         raise unknown("--policy", policy, played)
     properties = [parse(text, evidence.label_names) for text in settings.properties]
     source = FinishedRun(run, settings.import_modules, settings.policy_path, host=settings.host)
     with contextlib.closing((player := source.player(policy == "teacher")).pool):
-        episode, same = admission.replay_one(evidence, player, policy, settings.episode_seed)
+        if path.reseeds:
+            episode, same = paths.play(player.pool, player.policy(policy), path), True
+        else:
+            episode, same = admission.replay_one(evidence, player, policy, path.seed)
     if not same:
         print("warning: this is not the episode that the run recorded", file=sys.stderr)
     steps, traces = episode.steps, make_traces(episode, player.pool.labels.names)
