@@ -158,8 +158,8 @@ def _add_paths(
     from verification.io import answers
 
     for prop, entry in zip(source.properties, entries, strict=True):
-        counts = settings.witnesses, settings.counterexamples
-        found = {} if watch.should_stop() else answers.paths(source.model_of(prop), prop, *counts)
+        asked = settings.witnesses, settings.counterexamples, source.evidence
+        found = {} if watch.should_stop() else answers.paths(source.model_of(prop), prop, *asked)
         if watch.stopped:
             _say(f"warning: the check was stopped, so {prop.text} has no paths")
         else:

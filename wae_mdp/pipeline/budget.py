@@ -20,11 +20,6 @@ SHORT_EPISODE = 5  # steps
 SECONDS_A_CALL, SECONDS_OF_MAKING, MIN_INSTANCES = 0.05, 20, 4
 
 
-def default_steps(pool: EnvPool, teacher: Policy) -> int:
-    """The budget of a run that has the default settings."""
-    return choose(pool, teacher, RunSettings())[0]
-
-
 def choose(pool: EnvPool, teacher: Policy, settings: RunSettings) -> tuple[int, float]:
     """The default budget, and the seconds of a step, or 0 if `settings` give the budget.
 
