@@ -13,7 +13,7 @@ from wae_support.batching import in_chunks
 from wae_support.errors import InputError
 
 MAX_COLUMNS, MAX_NAME_LENGTH = 512, 60
-RESERVED = ("obs", "info", "reward")  # in a label's expression
+RESERVED = ("obs", "info", "reward", "step")  # in a label's expression, or in a rule
 FLAG = "--observation_names"
 
 

@@ -43,7 +43,7 @@ def build(
     if not (failure := Failure.declared(task.properties, traces)):
         return None
     outcomes, variables = Outcomes(failure, traces), _variables(task)
-    found = find_rules(outcomes, variables.of(observations, traces.labels), variables.is_discrete)
+    found = find_rules(outcomes, variables.of(observations, outcomes), variables.is_discrete)
     seeds = episode_seeds(seed, Purpose.CALIBRATE, _calibration_size(task, outcomes))
     episodes = rollout.play(task.pool, task.teacher, seeds)
     calibration = Outcomes(failure, make_traces(episodes, task.labels.names))
@@ -92,7 +92,7 @@ class Watcher:
         traces = make_traces(episodes, self._task.labels.names)
         outcomes, observations = Outcomes(self._failure, traces), episodes.observations()
         told = self._monitor(observations, outcomes.step)
-        values = self._variables.of(observations, traces.labels)
+        values = self._variables.of(observations, outcomes)
         met = [holds(rule, values) for rule in self._rules]
         unfamiliar = np.logical_or.reduceat(told["unfamiliar"], traces.firsts)
         self._seen.append(

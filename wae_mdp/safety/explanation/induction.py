@@ -1,12 +1,13 @@
-"""Finds a few rules that hold before failures, and seldom otherwise, by sequential covering.
+"""Finds a few rules that hold before failures, and seldom otherwise.
+
+Sequential covering finds those for the steps shortly before. One more may be about an early step.
 
 A rule is scored on steps, where a condition on noise gains nothing; on whole episodes it would
 pick out the long ones. Each failure counts as one draw from the steps before it, so a score is a
 log-likelihood ratio, and few failures support only short rules.
 """
 
-import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +25,10 @@ MIN_LIFT = 1.5  # how much more often a rule holds before failures than at any s
 MIN_KEPT = 0.6  # of the steps before failures that a rule covers, by a condition on the last one
 ALIKE = 0.5  # of the highest lift, for a value to be listed with it
 COVERED, MIN_UNCOVERED = 0.2, 0.05  # a share of an episode's weight, and one of the failures
-MIN_EARLY_LEAD, MIN_EARLY_RISK = 1.5, 1.5  # as factors: on the other rules' lead, on the usual risk
+EARLY_STEPS = (0, 0.25, 0.5, 0.75)  # as shares of an episode, of which one may get a rule
+MIN_EARLY_LEAD, MIN_EARLY_SHARE = 1.5, 0.5  # a factor on the first rule's; of the failures
+
+Searcher = Callable[[np.ndarray, np.ndarray], "_Search"]  # from two weights [V]
 
 
 class Found(NamedTuple):
@@ -33,45 +37,51 @@ class Found(NamedTuple):
 
 
 def find_rules(outcomes: Outcomes, values: np.ndarray, is_discrete: np.ndarray) -> Found:
-    """Rules for the steps shortly before a failure, and one for whole episodes if it is earlier.
+    """`values` [V, variables] are those of each observation. The last variable is the step."""
 
-    `values` [V, variables] are those of each observation.
-    """
-    weights, rules = outcomes.before_failure(outcomes.shortly), list[Rule]()
-    if not (total := weights.sum()):
-        return Found([], [])
-    usual = values[draw(outcomes.is_open, USUAL_STEPS)]
+    def search(failing: np.ndarray, usual: np.ndarray) -> _Search:
+        failures = np.count_nonzero(np.bincount(outcomes.episode, failing))
+        pair = values[draw(failing, FAILING_STEPS), :-1], values[draw(usual, USUAL_STEPS), :-1]
+        return _Search(*pair, failures, is_discrete)
 
-    def search(weights: np.ndarray) -> _Search:
-        failures = np.count_nonzero(np.bincount(outcomes.episode, weights))
-        return _Search(values[draw(weights, FAILING_STEPS)], usual, failures, is_discrete)
+    rules, ranked = _shortly_before(outcomes, values, search)
+    for step in sorted({int(share * np.median(outcomes.settled_at)) for share in EARLY_STEPS}):
+        there = outcomes.is_open & (outcomes.step == step)
+        if (failing := there & outcomes.failed[outcomes.episode]).any():
+            early = search(failing, there)
+            rule = [Condition(values.shape[1] - 1, "in", [step]), *early.best_rule(lift=1)]
+            if rule[1:] and _is_early_sign(outcomes, values, rule, rules):
+                rules, ranked = [*rules, rule], ranked + early.telling
+                break
+    named = [part.variable for rule in rules for part in rule]
+    return Found(rules, list(dict.fromkeys(named + ranked or range(len(is_discrete)))))
 
-    ranked = (current := search(weights)).telling
-    while rule := current.best_rule():
-        rule = current.completed(rule, search(weights * (outcomes.steps_left == 1)))
-        if rule in rules:
+
+def _shortly_before(outcomes: Outcomes, values: np.ndarray, search: Searcher) -> Found:
+    """Of the failures that are events. Where time ran out, the last steps tell nothing."""
+    weights = outcomes.before_failure(outcomes.shortly) * ~outcomes.is_late[outcomes.episode]
+    rules, ranked, least = list[Rule](), list[int](), MIN_UNCOVERED * outcomes.failed.sum()
+    while len(rules) < MAX_RULES and weights.sum() > least:
+        current = search(weights, outcomes.is_open)
+        ranked = ranked or current.telling
+        if rule := current.best_rule():
+            last = search(weights * (outcomes.steps_left == 1), outcomes.is_open)
+            rule = current.completed(rule, last)
+        if not rule or rule in rules:
             break
         rules.append(rule)
         covered = np.bincount(outcomes.episode, weights * holds(rule, values)) >= COVERED
         weights = weights * ~covered[outcomes.episode]
-        if len(rules) == MAX_RULES or weights.sum() < MIN_UNCOVERED * total:
-            break
-        current = search(weights)
-    early = search(outcomes.before_failure(math.inf)).best_rule()
-    if early and _is_early_sign(outcomes, values, early, rules):
-        rules.append(early)
-    named = (part.variable for rule in rules for part in rule)
-    return Found(rules, list(dict.fromkeys([*named, *ranked])))
+    return Found(rules, ranked)
 
 
 def _is_early_sign(outcomes: Outcomes, values: np.ndarray, rule: Rule, others: list[Rule]) -> bool:
     failed = outcomes.failed
-    own, *later = (outcomes.leads(holds(one, values)) for one in [rule, *others])
+    own, *later = (outcomes.leads(holds(one, values)) for one in [rule, *others[:1]])
     lead, *other_leads = (np.median(leads[failed & (leads > 0)]) for leads in [own, *later])
-    is_risky = failed[own > 0].mean() >= min(
-        MIN_EARLY_RISK * failed.mean(), (1 + failed.mean()) / 2
-    )
-    return is_risky and lead >= MIN_EARLY_LEAD * max(other_leads[:1], default=0)
+    is_common = np.mean(own[failed] > 0) >= MIN_EARLY_SHARE
+    is_risky = failed[own > 0].mean() >= min(MIN_LIFT * failed.mean(), (1 + failed.mean()) / 2)
+    return is_common and is_risky and lead >= MIN_EARLY_LEAD * max(other_leads, default=0)
 
 
 class _Search:
@@ -86,7 +96,7 @@ class _Search:
         least = max(MIN_GAIN, MIN_RELATIVE_GAIN * max(alone, default=0))
         self.telling = [v for v in self.variables if alone[v] >= least] or self.variables
 
-    def best_rule(self) -> Rule:
+    def best_rule(self, lift: float = MIN_LIFT) -> Rule:
         """Adds conditions greedily, and after each chooses the earlier ones anew."""
         rule = list[Condition]()
         for _ in range(MAX_CONDITIONS):
@@ -96,7 +106,7 @@ class _Search:
             for _ in rule[1:]:
                 rule = rule[1:] + self._addition(rule[1:])
         failing, usual = (holds(rule, values).mean() for values in self._samples)
-        return sorted(rule, key=lambda part: part[:2]) if failing >= MIN_LIFT * usual else []
+        return sorted(rule, key=lambda part: part[:2]) if failing >= lift * usual else []
 
     def completed(self, rule: Rule, last: "_Search") -> Rule:
         """With a condition that only the `last` step needs, such as a gust, if that is common."""

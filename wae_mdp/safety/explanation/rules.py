@@ -6,20 +6,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wae_mdp.inputs.columns import Columns
-from wae_mdp.safety.monitoring.outcomes import share_entry
+from wae_mdp.safety.monitoring.outcomes import Outcomes, share_entry
 
 
 class Variables:
-    """What a rule may read: the named columns, and then the labels."""
+    """What a rule may read: the named columns, the labels, and last the step."""
 
     def __init__(self, columns: Columns, label_names: Sequence[str]) -> None:
         self._columns, self.first_label = columns, len(columns.names)
-        self.names = [*columns.names, *(f'"{name}"' for name in label_names)]
-        self.is_discrete = np.r_[columns.is_discrete, np.ones(len(label_names), bool)]
+        self.names = [*columns.names, *(f'"{name}"' for name in label_names), "step"]
+        self.is_discrete = np.r_[columns.is_discrete, np.ones(len(label_names) + 1, bool)]
 
-    def of(self, observations: Any, labels: np.ndarray) -> np.ndarray:
-        """[B, D], [B, L] -> [B, variables] float32."""
-        return np.column_stack([self._columns.of(observations), labels])
+    def of(self, observations: Any, outcomes: Outcomes) -> np.ndarray:
+        """[V, D] -> [V, variables] float32."""
+        steps = outcomes.step.astype(np.float32)
+        return np.column_stack([self._columns.of(observations), outcomes.traces.labels, steps])
 
 
 class Condition(NamedTuple):
@@ -37,7 +38,7 @@ class Condition(NamedTuple):
 
     def text(self, variables: Variables) -> str:
         name = variables.names[self.variable]
-        if self.variable >= variables.first_label:
+        if variables.first_label <= self.variable < len(variables.names) - 1:
             return name if self.value == [1] else f"not {name}"
         if self.relation != "in":
             return f"{f'abs({name})' if self.absolute else name} {self.relation} {self.value:.10g}"

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 UNFAMILIAR_SHARE = 0.02  # of the episodes in the certified environment are called unfamiliar
-FALLBACK_ALARMS = 0.05  # of the episodes that do not fail, where too few fail to calibrate on
+# A threshold is lowered until so many false alarms, for an earlier warning; further if few fail.
+FREE_ALARMS, FALLBACK_ALARMS = 0.01, 0.05
 MARGIN = 1.01  # on a distance, whose rounding depends on the batch
 
 
@@ -27,8 +28,9 @@ def calibrate_alarm(peaks: np.ndarray, failed: np.ndarray, recall: float) -> Ala
     threshold, promised = (
         (ordered[rank - 1], 1 - rank / (count + 1)) if rank <= count else (1, None)
     )
-    if rank != wanted and not failed.all():
-        usual = np.float32(max(upper_quantile(peaks[~failed], FALLBACK_ALARMS), 0))
+    if not failed.all():
+        share = FREE_ALARMS if rank == wanted else FALLBACK_ALARMS
+        usual = np.float32(max(upper_quantile(peaks[~failed], share), 0))
         threshold = min(threshold, max(np.nextafter(usual, np.float32(2)), np.finfo("f").tiny))
     return Alarm(float(threshold), promised)
 

@@ -24,6 +24,12 @@ class Outcomes:
         self.steps_left = self.settled_at[self.episode] - self.step
         self.is_open = self.steps_left > 0
 
+    @property
+    def is_late(self) -> np.ndarray:
+        """[E] whether a deadline or the time limit settled the outcome."""
+        is_timeout = (self.settled_at == self.traces.lengths) & ~self.traces.ended
+        return is_timeout | (self.settled_at >= self.failure.automaton.lookahead)
+
     def peaks(self, values: np.ndarray) -> np.ndarray:
         """[E] the highest of `values` [V] at open observations, or −∞."""
         return np.maximum.reduceat(np.where(self.is_open, values, -np.inf), self.traces.firsts)

@@ -30,6 +30,12 @@ def test_without_a_failure_the_alarm_promises_nothing_and_seldom_sounds():
     assert alarm.promised is None and 0 < np.mean(peaks >= alarm.threshold) <= 0.05
 
 
+def test_a_threshold_falls_as_far_as_costs_hardly_a_false_alarm():
+    peaks = np.r_[np.full(50, 0.99), np.linspace(0, 0.2, 999)].astype(np.float32)
+    alarm = calibrate_alarm(peaks, np.arange(1049) < 50, 0.9)
+    assert np.sum(peaks[50:] >= alarm.threshold) == 9
+
+
 def test_the_interval_of_the_lead_time_holds_as_often_as_stated():
     rng = np.random.default_rng(0)
     entries = [median_entry(rng.integers(1, 1002, 25), 0.1, 2000) for _ in range(2000)]
