@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from wae_support.errors import InputError
+from wae_support.importing import is_importable
 from wae_support.processes.settings import HostSettings
 from wae_support.settings import Checked, setting
 
@@ -47,6 +48,11 @@ class EnvSettings(Checked):
         super().__post_init__()
         self.kwargs()
         self._split_modules()
+        if self.factory and self.host.python and not is_importable(self.factory):
+            raise InputError(
+                "with python=, env must be an id, or a function at the top of a module that this "
+                "interpreter can import"
+            )
         if self.vectorized and self.env_suite == "gym":
             raise InputError(
                 "gym has no batched environments; --vectorized needs gymnasium or envpool"

@@ -182,7 +182,15 @@ class OwnDice(Tide):
         return super().depths() + np.float32(self.state / 2**31)
 
 
-for kind in (Tide, Logged, Troubled, Noisy, Silting, OwnDice):
+class RareSwell(OwnDice):
+    """The same generator, which shows at one step in twenty."""
+
+    def depths(self):
+        self.state = self.state * 48271 % (2**31 - 1)
+        return Tide.depths(self) + (self.state % 20 == 0)
+
+
+for kind in (Tide, Logged, Troubled, Noisy, Silting, OwnDice, RareSwell):
     gymnasium.register(f"{kind.__name__}-v0", kind, max_episode_steps=LIMIT)
 
 

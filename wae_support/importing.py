@@ -33,6 +33,14 @@ def is_function_name(text: str) -> bool:
     return bool(re.fullmatch(r"[\w.]+:[\w.]+", text))
 
 
+def is_importable(function: Any) -> bool:
+    """Whether another process can find it by its name."""
+    name, module = getattr(function, "__qualname__", "<"), getattr(function, "__module__", None)
+    return (
+        "<" not in name and module not in (None, "__main__") and not hasattr(function, "__self__")
+    )
+
+
 def import_function(name: str) -> Callable[[Any], Any]:
     """`module:function`."""
     module_name, _, attribute = name.partition(":")

@@ -39,9 +39,10 @@ class Controller:
 
     def __init__(self, source: str | Callable[..., Any], shapes: str) -> None:
         """`shapes` are an observation's, for messages."""
-        self._function, self._shapes = find(source), shapes
+        self._function: Any = find(source)
+        self._shapes = shapes
         self._is_class = isinstance(self._function, type)
-        if self._is_class and not any("__call__" in vars(c) for c in self._function.__mro__):  # type: ignore[attr-defined]
+        if self._is_class and not any("__call__" in vars(c) for c in self._function.__mro__):
             name = self._function.__name__
             raise InputError(f"the teacher {name} needs a method __call__(observation)")
         self._asked = _parameters(self._function)

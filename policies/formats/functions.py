@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from policies.formats.binding import PROBED, check_output, seeds_from, shapes, to_actions
+from policies.formats.binding import PROBED, seeds_from, shapes
 from policies.formats.controllers import INFO, Controller, Steps
+from policies.formats.model_outputs import check_output, to_actions
 from policies.spaces.actions import ActionLayout
 from policies.spaces.observations import MASK, ObservationLayout
 from policies.spaces.policy import Context

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib.util
 import inspect
 import sys
@@ -147,7 +148,7 @@ def make(settings: EnvSettings) -> Simulator:
         else:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # of newer versions of the task
-                env = library.make(settings.env_name, **settings.kwargs())
+                env = library.make(settings.env_name, **_options(library) | settings.kwargs())
     except Exception as error:
         raise InputError(f"cannot make {settings.env_name}: {describe(error)}") from error
     if _is_of(env, "tf_agents.environments.py_environment", "PyEnvironment"):
@@ -164,6 +165,17 @@ def _gym(settings: EnvSettings) -> ModuleType | None:
         with contextlib.suppress(ImportError, AttributeError):
             return importlib.import_module("gym")
     return None
+
+
+def _options(library: ModuleType) -> dict[str, Any]:
+    """The checker of gym 0.24 to 0.26 fails under numpy 2."""
+    checks = library.__name__ == "gym" and "disable_env_checker" in _parameters(library.make)
+    return {"disable_env_checker": True} if checks else {}
+
+
+@functools.cache
+def _parameters(function: Any) -> Mapping[str, Any]:
+    return inspect.signature(function).parameters
 
 
 def _is_of(env: Any, module: str, kind: str) -> bool:

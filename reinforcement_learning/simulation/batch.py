@@ -247,7 +247,7 @@ class Lanes:
                 activity.at(seed, step)
                 observations, rewards, terminated, truncated, info = self._playing.step(actions)
             rewards = np.array(rewards, float).reshape(lanes, -1)
-            endings = np.asarray(terminated, bool), np.asarray(truncated, bool)
+            ended, cut = np.asarray(terminated, bool), np.asarray(truncated, bool)
         except RunError:
             raise
         except Exception as error:
@@ -255,7 +255,7 @@ class Lanes:
         if rewards.shape[1] != 1:
             raise _several_rewards(rewards[0])
         seconds = time.perf_counter() - began
-        return Results(observations, rewards[:, 0], *endings, *self._read(info), seconds)
+        return Results(observations, rewards[:, 0], ended, cut, *self._read(info), seconds)
 
     def close(self) -> None:
         _close(self._by_size.values())

@@ -6,6 +6,7 @@ from policies.loading import Teacher, load_teacher
 from policies.spaces.policy import Context, Policy
 from reinforcement_learning.pool import EnvPool
 from wae_support.errors import InputError
+from wae_support.progress import Reporter
 
 
 def teacher_for(pool: EnvPool, source: Teacher) -> Policy:
@@ -25,6 +26,12 @@ def teacher_for(pool: EnvPool, source: Teacher) -> Policy:
         pool.use_masks()
     pool.keeps_info = getattr(teacher, "uses_info", False)
     return teacher
+
+
+def announce(teacher: Policy, reporter: Reporter) -> None:
+    """Says what was found beside a saved agent, since its return depends on that."""
+    if summary := getattr(getattr(teacher, "teacher", teacher), "summary", None):  # in a shield
+        reporter.say(f"the teacher is {summary}")
 
 
 class _Undistracted:

@@ -74,10 +74,15 @@ def _is_left_over(plays: list[Episodes]) -> bool | None:
         is_alike = not labels_differ.any() and len({int(x.lengths[0]) for x in plays}) == 1
         return None if is_alike else False
     step = int(numbers_differ.argmax())
-    shifts = numbers[2:, step] - numbers[0, step]  # the first round follows any episode
-    if not shifts.any():
+    shifts = numbers[1:, step] - numbers[0, step]
+    if not shifts[1:].any():  # the first round follows any episode, and the others the same one
         return None
-    sizes = np.abs(numbers[1:, step] - numbers[0, step])[:, np.abs(shifts).max(0).argmax()]
-    changes = np.diff(sizes[1:] if sizes[1] == sizes[-1] else sizes)
-    is_steady = sizes[1:].all() and ((changes >= 0).all() or (changes <= 0).all())
-    return bool(is_steady and not labels_differ[:step].any())
+    return _is_steady(np.abs(shifts).max(axis=1)) and not labels_differ[:step].any()
+
+
+def _is_steady(sizes: np.ndarray) -> bool:
+    """Whether a shift is the same in all rounds but one, or moves one way."""
+    repeats = max(np.sum(sizes == size) for size in sizes[sizes > 0])
+    changes = np.diff(sizes)
+    is_monotone = sizes.all() and ((changes >= 0).all() or (changes <= 0).all())
+    return bool(repeats >= len(sizes) - 1 or is_monotone)

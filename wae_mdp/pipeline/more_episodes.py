@@ -11,6 +11,7 @@ from typing import Any
 
 from reinforcement_learning.labelling.labels import is_expression
 from reinforcement_learning.simulation.seeds import Purpose
+from reinforcement_learning.tasks import teachers
 from verification.logic.formulas import Property
 from verification.logic.parser import parse
 from verification.statistical import claims
@@ -28,6 +29,7 @@ from wae_mdp.certification.finished_run import FinishedRun
 from wae_mdp.certification.held_out import Player
 from wae_mdp.certification.sampling import Goal, Limits
 from wae_mdp.certification.settings import SamplingSettings
+from wae_mdp.inputs.columns import spelt_out
 from wae_mdp.parallel import executors
 from wae_mdp.pipeline import issuing, resuming, teacher_verdict
 from wae_mdp.pipeline.distillation import opened
@@ -111,6 +113,7 @@ def _begin(
     deployed = dataclasses.replace(given.certificate, deployed="teacher")
     given = dataclasses.replace(given, certificate=deployed)
     with opened(run, given, extensions) as task:
+        teachers.announce(task.teacher, reporter)
         if not given.max_env_steps:
             deadline = min(deadline, time.monotonic() + FIRST_SECONDS)
         return teacher_verdict.certify_teacher(run, given, task, reporter, most, deadline)
@@ -235,7 +238,10 @@ def _new_labels(
     facts: dict[str, Any], settings: CertifySettings, extensions: Extensions
 ) -> dict[str, str]:
     given = label_definitions(settings.run.labels, extensions.labels)
-    texts = {name: str(text) for name, text in given.items() if is_expression(text)}
+    names = facts.get("observation_names", {})
+    texts = {
+        name: spelt_out(str(text), names) for name, text in given.items() if is_expression(text)
+    }
     for name in given.keys() - texts.keys() - facts["labels"].keys():
         raise InputError(
             f"label {name!r}: a label that is added to a finished run must be an expression"

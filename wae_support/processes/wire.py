@@ -14,7 +14,7 @@ import operator
 import os
 import pickle
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -74,22 +74,28 @@ class _Call:
 
 
 def _column(values: list[Any]) -> Any:
-    first = values[0]
-    kind = type(first)
-    is_array = kind is np.ndarray or isinstance(first, (np.number, np.bool_))
-    if not (is_array or kind in (dict, tuple)) or len(set(map(type, values))) > 1:
+    kind = type(values[0])
+    is_array = kind is np.ndarray or issubclass(kind, (np.number, np.bool_))
+    if not (is_array or kind in (dict, tuple)) or not _all_equal(type, values):
         return values
     if is_array:
-        is_alike = len(set(map(_DTYPE, values))) == len(set(map(_SHAPE, values))) == 1
-        if not is_alike or first.dtype.kind not in "biuf":
+        is_alike = _all_equal(_DTYPE, values) and _all_equal(_SHAPE, values)
+        if not is_alike or values[0].dtype.kind not in "biuf":
             return values
-        return _Call(_arrays if kind is np.ndarray else list, np.array(values))
-    if not first or len(set(map(tuple if kind is dict else len, values))) > 1:  # type: ignore[arg-type]
-        return values
-    columns = [
-        _column(list(part)) for part in zip(*(map(dict.values, values) if kind is dict else values))
-    ]
-    return _Call(_dicts, tuple(first), columns) if kind is dict else _Call(_tuples, columns)
+        return _Call(_arrays if kind is np.ndarray else _scalars, np.array(values))
+    if kind is dict and values[0] and _all_equal(tuple, values):
+        return _Call(_dicts, tuple(values[0]), _columns(map(dict.values, values)))
+    if kind is tuple and values[0] and _all_equal(len, values):
+        return _Call(_tuples, _columns(values))
+    return values
+
+
+def _columns(rows: Iterable[Iterable[Any]]) -> list[Any]:
+    return [_column(list(part)) for part in zip(*rows)]
+
+
+def _all_equal(key: Callable[[Any], Any], values: list[Any]) -> bool:
+    return len(set(map(key, values))) == 1
 
 
 class _Pickler(pickle.Pickler):
@@ -185,6 +191,10 @@ def _objects(shape: tuple[int, ...], values: list[Any]) -> np.ndarray:
 
 def _arrays(stack: np.ndarray) -> list[np.ndarray]:
     return list(stack) if stack.ndim > 1 else [stack[row, ...] for row in range(len(stack))]
+
+
+def _scalars(stack: np.ndarray) -> list[Any]:
+    return list(stack)
 
 
 def _dicts(keys: tuple[Any, ...], columns: list[list[Any]]) -> list[dict]:

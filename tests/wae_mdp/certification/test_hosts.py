@@ -93,8 +93,9 @@ def test_what_reset_leaves_is_found_and_later_commands_renew_too(finished, tmp_p
     assert more(tmp_path, "--max_episodes=300", "--workers=1") == 1 and played(tmp_path) == 300
 
 
-def test_new_instances_do_not_hide_a_generator_that_ignores_the_seed(tmp_path, capsys):
-    assert verdict(tmp_path, "OwnDice") == 2
+@pytest.mark.parametrize("name", ["OwnDice", "RareSwell"])
+def test_new_instances_do_not_hide_a_generator_that_ignores_the_seed(name, tmp_path, capsys):
+    assert verdict(tmp_path, name) == 2
     assert "A used instance differs from a new one" in capsys.readouterr().err
 
 
