@@ -27,7 +27,7 @@ from policies.spaces.observations import ObservationLayout
 from reinforcement_learning.labelling.labels import Labels
 from reinforcement_learning.rollout import Episodes
 from wae_mdp.latent.distributions import BitFlow, IndependentBits, bernoulli, categorical, centre
-from wae_mdp.latent.images import ImageEncoder, images
+from wae_mdp.latent.images import DIGITS, ImageEncoder, digits, grid_columns, images
 from wae_mdp.latent.settings import DEFAULT_LATENT_SIZE, ModelSettings
 
 # (features, free bits) -> a tf.Module or Keras model from [B, features] to logits [B, free bits]
@@ -37,6 +37,7 @@ MIN_FREE_BITS = 4
 SMALL = (32,)  # hidden layers of the parts that have little to learn
 SOFT_CLIP = 3.0  # the bound on the encoder's logits under --soft_clip
 ONE_HOT_SCALE = 0.25  # in place of the deviation, which is tiny for a rare value
+IGNORED_SCALE = 1e6  # of the lowest digits of pixels, which are noise
 IMAGE_RANK = 16  # of the decoder's last layer, which at full width is half the work of a step
 MAX_SCALE_NUMBERS = 2**24  # of the features that their means and deviations are taken from
 
@@ -67,7 +68,9 @@ class LatentModel(tf.Module):
         self.size = n = latent_size(settings, labels)
         self.exact_bits = 1 + labels.state_count
         self.action_count = a = actions.count or settings.number_of_discrete_actions
-        self.feature_size = f = observations.features(tf.zeros([1, observations.size])).shape[1]
+        plain = settings.plain_images or encoder is not None
+        self._grid_columns = np.zeros(0, int) if plain else grid_columns(observations)
+        self.feature_size = f = self._raw_features(tf.zeros([1, observations.size])).shape[1]
         self.action_size = width = actions.count or math.prod(actions.shape)
         hidden, build = settings.layers, (settings.activation, rng)
         free = n - self.exact_bits
@@ -80,8 +83,8 @@ class LatentModel(tf.Module):
         if encoder:
             self.encoder = encoder(f, free)
             self.encoder(tf.zeros([1, f]))  # a Keras model makes its variables when first called
-        elif settings.convolutions and images(observations):
-            self.encoder = ImageEncoder(observations, settings.encoder_layers, free, *build)
+        elif not plain and images(observations):
+            self.encoder = ImageEncoder(observations, f, settings.encoder_layers, free, *build)
         else:
             self.encoder = mlp(f, settings.encoder_layers, free, *build)
         self.policy = mlp(n, hidden, a, *build) if a > 1 else None
@@ -103,27 +106,39 @@ class LatentModel(tf.Module):
         self.reward_unit.assign(0.5 / (np.abs(teacher.steps.reward).max() or 0.5))
         if not self.settings.standardise:
             return
-        self.feature_scale.fit(*(self._some_features(e.observations()) for e in both))
-        scale = self.feature_scale.scale.numpy()
-        scale[self.observations.one_hot_columns()] = ONE_HOT_SCALE
-        if isinstance(self.encoder, ImageEncoder):  # a convolution treats all pixels alike
-            seen = self._some_features(teacher.observations())
-            for _, own in images(self.observations):
-                scale[own] = np.sqrt(seen[:, own].var(0).mean()) or 1
-        self.feature_scale.scale.assign(scale)
+        self._fit_feature_scale(*(self._some_rows(e.observations()) for e in both))
         if not self.actions.discrete:
             self.action_scale.fit(teacher.steps.action.reshape(-1, self.action_size))
 
-    def _some_features(self, rows: np.ndarray) -> np.ndarray:
+    def _some_rows(self, rows: np.ndarray) -> np.ndarray:
         count = min(len(rows), MAX_SCALE_NUMBERS // self.feature_size)
-        return self.observations.features(rows[np.arange(count) * len(rows) // count]).numpy()
+        return rows[np.arange(count) * len(rows) // count]
+
+    def _fit_feature_scale(self, usual: np.ndarray, possible: np.ndarray) -> None:
+        seen = self._raw_features(usual).numpy()
+        self.feature_scale.fit(seen, self._raw_features(possible).numpy())
+        scale, one_hot = self.feature_scale.scale.numpy(), self.observations.one_hot_columns()
+        scale[np.flatnonzero(one_hot)] = ONE_HOT_SCALE
+        are_pixels = usual[:, self._grid_columns].max(initial=0) >= 2**DIGITS
+        scale[len(one_hot) :] = IGNORED_SCALE if are_pixels else ONE_HOT_SCALE
+        if isinstance(self.encoder, ImageEncoder):  # a convolution treats all pixels alike
+            for _, own in images(self.observations):
+                scale[own] = np.sqrt(seen[:, own].var(0).mean()) or 1
+        self.feature_scale.scale.assign(scale)
 
     def values(self) -> list[np.ndarray]:
         return [variable.numpy() for variable in self.variables]
 
     def features(self, observation: tf.Tensor) -> tf.Tensor:
         """[B, D] -> [B, F], standardised."""
-        return self.feature_scale(self.observations.features(observation))
+        return self.feature_scale(self._raw_features(observation))
+
+    def _raw_features(self, observation: tf.Tensor) -> tf.Tensor:
+        """The layout's, and then the digits of any grids."""
+        features = self.observations.features(observation)
+        if not len(self._grid_columns):
+            return features
+        return tf.concat([features, digits(tf.gather(observation, self._grid_columns, axis=1))], 1)
 
     def action_features(self, action: tf.Tensor) -> tf.Tensor:
         """The environment's actions -> [B, width], one-hot or standardised."""

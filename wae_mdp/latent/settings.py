@@ -40,4 +40,4 @@ class ModelSettings(Checked):
         True, "Scale observations and actions to mean 0 and deviation 1. The paper does not."
     )
     soft_clip: bool = setting(False, "Keep the encoder's logits within ±3.")
-    convolutions: bool = True  # for images. A model of release 0.1.0 has none.
+    plain_images: bool = False  # no convolutions and no digits, as in a model of release 0.1.0

@@ -24,7 +24,7 @@ class Progress:
     best_shortfalls: list[str] = dataclasses.field(default_factory=list)
     growths: int = 0  # how often the code has grown
     best_growths: int = 0
-    convolutions: bool = True  # as in `ModelSettings`
+    plain_images: bool = False  # as in `ModelSettings`
     done: bool = False
     seconds: float = 0
     seconds_a_step: float = 0  # of the environment

@@ -210,9 +210,9 @@ class Trainer:
                 f"the code of {checkpoint.path} has grown, "
                 "which --latent_size and --transitions=network do not allow"
             )
-        self.progress.convolutions &= version > 1
-        if not self.progress.convolutions and images(self._task.pool.observations):
-            self._model_settings = dataclasses.replace(self._model_settings, convolutions=False)
+        self.progress.plain_images |= version == 1
+        if self.progress.plain_images:
+            self._model_settings = dataclasses.replace(self._model_settings, plain_images=True)
             self._build(growths=0)
         self._resize(self.progress.growths)
         try:

@@ -9,10 +9,14 @@ import tensorflow as tf
 from gym import spaces
 
 from policies.spaces.observations import ObservationLayout
+from reinforcement_learning.labelling.labels import Labels
 from tests.toy_tasks import QUICK
 from wae_mdp import api, train
 from wae_mdp.inputs import batches
-from wae_mdp.latent.images import ImageEncoder, images
+from wae_mdp.latent.images import ImageEncoder
+from wae_mdp.latent.model import LatentModel
+from wae_mdp.latent.policy import LatentPolicy
+from wae_mdp.latent.settings import ModelSettings
 from wae_mdp.pipeline import presets
 from wae_mdp.pipeline.preparation import Extensions, prepare
 from wae_mdp.training.checkpoint import Checkpoint
@@ -80,7 +84,8 @@ def test_every_number_reaches_the_code_and_comes_back_from_the_buffer(space, fra
     layout, rng = ObservationLayout(space), np.random.default_rng(0)
     space.seed(0)
     rows = np.array([layout.flatten(space.sample()) for _ in range(5)], layout.row_dtype)
-    encoder, features = ImageEncoder(layout, [16], 3, "tanh", rng), layout.features(rows) / 255
+    features = tf.pad(layout.features(rows) / 255, [[0, 0], [0, frames - 1]])  # as digits would
+    encoder = ImageEncoder(layout, features.shape[1], [16], 3, "tanh", rng)
     with tf.GradientTape() as tape:
         tape.watch(features)
         logits = encoder(features)
@@ -99,8 +104,16 @@ def test_every_number_reaches_the_code_and_comes_back_from_the_buffer(space, fra
     assert np.array_equal(taken.next_observation[0], rows[order[::-1]])
 
 
-def test_a_small_grid_is_no_image():
-    assert not images(ObservationLayout(box(7, 7, 3)))
+@pytest.mark.parametrize(("value", "digits"), [(6, [0, 4, 4, 0]), (22, [0, 0, 0, 0])])
+def test_a_small_grid_is_read_by_its_digits_unless_it_holds_pixels(value, digits):
+    task = prepare(presets.parse(DOT), Extensions())
+    layout, rng = ObservationLayout(box(5, 5)), np.random.default_rng(0)
+    model = LatentModel(ModelSettings(), layout, task.pool.actions, Labels({}, layout), rng)
+    rows = np.uint8([[0] * 25, [value] * 25])
+    model._fit_feature_scale(rows, rows)
+    empty, full = model.features(rows).numpy()
+    assert (full - empty)[::25] == pytest.approx([2, *digits], abs=1e-4)
+    assert LatentPolicy(model, greedy=True).describe([2]).shape == (1, 25)
 
 
 def test_a_rule_on_pixels_is_distilled_and_saved(tmp_path):
@@ -120,9 +133,9 @@ def test_large_episodes_stop_once_they_have_taken_their_steps(monkeypatch):
 def test_a_model_without_convolutions_is_restored_without_them(tmp_path):
     settings, checkpoint = presets.parse(DOT), Checkpoint(tmp_path / "checkpoint.npz")
     task, rest = prepare(settings, Extensions()), (settings.objective, settings.training)
-    dense = dataclasses.replace(settings.model, convolutions=False)
+    dense = dataclasses.replace(settings.model, plain_images=True)
     old, new = (Trainer(task, 1, (model, *rest), checkpoint) for model in (dense, settings.model))
-    old.progress.convolutions = False
+    old.progress.plain_images = True
     old._save()
     new.restore(checkpoint)
     assert not isinstance(new.policy.model.encoder, ImageEncoder)
