@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from verification.models.latent import LatentMdp
+from verification.models.latent import BUILT_IN_LABELS, LatentMdp
 from verification.statistical.evidence import Evidence
 from wae_support.errors import InputError
 from wae_support.files import read_arrays, write_arrays
@@ -16,9 +16,15 @@ FILE = "states.npz"
 
 
 class Table(NamedTuple):
-    keys: np.ndarray  # [S] twice a state, plus 1 for the observations that end an episode
+    keys: np.ndarray  # [S] texts, as `key_of` gives them
     columns: np.ndarray  # [C] as a label's expression would write them
     values: np.ndarray  # [S, C] texts
+
+
+def key_of(state: int, labels: Iterable[str], is_final: bool) -> str:
+    """`is_final` is of the observations at which the environment ended an episode."""
+    own = (name for name in labels if name not in BUILT_IN_LABELS)
+    return " ".join([f"{state}{'.' * is_final}", *own])
 
 
 def write_descriptions(path: Path, tables: Mapping[str, Table]) -> None:
@@ -44,7 +50,7 @@ class Descriptions:
     """Of one policy's model. A model without its run has none, and neither has format 1."""
 
     def __init__(self, evidence: Evidence | None, policy: str) -> None:
-        self._texts: dict[int, str] = {}
+        self._texts: dict[str, str] = {}
         if evidence and (path := evidence.run / FILE).exists():
             arrays = read_arrays(path)
             try:
@@ -57,7 +63,8 @@ class Descriptions:
 
     def of(self, state: int, labels: Sequence[str], is_final: bool = False) -> str:
         """Its usual observations and its labels, or its number if there is nothing else to say."""
-        usual = self._texts.get(2 * state + is_final) or self._texts.get(2 * state + (not is_final))
+        keys = (key_of(state, labels, final) for final in (is_final, not is_final))
+        usual = next(filter(None, map(self._texts.get, keys)), None)
         held = " ".join(f'"{name}"' for name in labels)
         return "; ".join(filter(None, [usual or f"state {state}", held]))
 

@@ -26,6 +26,7 @@ from wae_support.files import digest, read_json, write_arrays
 from wae_support.progress import Reporter
 
 MAX_FACTOR, MAX_EXTRA_STEPS = 5, 200_000  # of each policy, to decide a threshold
+WATCHED_FAILURES = 300  # that measure the monitor, unless the planned episodes have more
 SAMPLED_EPISODES, SAMPLE_SHARE = 300, 0.2  # that are played again for the report; of the budget
 
 
@@ -60,9 +61,10 @@ def certify_run(
     if second:
         player.played_ahead = lambda policy: second.episodes((policy, Purpose.HELD_OUT))
     workers, policies = Workers.here(player), evidence.policies
+    watcher = (safety := record.get("safety")) and monitoring.Watcher(run, task, safety)
     with reporter.bar("certifying", len(policies) * count, "episode") as bar:
-        if safety := record.get("safety"):
-            _watch(evidence, player, monitoring.Watcher(run, task, safety), count, size, bar)
+        if watcher:
+            _watch(evidence, player, watcher, count, size, bar)
         else:
             again = task.affordable(SAMPLED_EPISODES, length, SAMPLE_SHARE)
             _sample(evidence, player, min(size, count), again, bar)
@@ -71,6 +73,8 @@ def certify_run(
         if goal.pending:
             bar.total = len(policies) * most
             sampling.play(evidence, workers, goal.policies, Limits(most, size), asked, bar, goal)
+    if watcher:
+        _watch_later_failures(evidence, player, watcher, task, count, size)
     issuing.admit_episodes(
         evidence, player, task, training["seeding_faults"], given.assume_independent
     )
@@ -110,7 +114,24 @@ def _watch(
         risks = watcher.watch(episodes)
         if not first:
             _keep_sample(evidence, player, "teacher", episodes, risks=risks)
-    evidence.facts |= watcher.facts(evidence.terms.confidence)
+
+
+def _watch_later_failures(
+    evidence: Evidence,
+    player: Player,
+    watcher: monitoring.Watcher,
+    task: Task,
+    count: int,
+    size: int,
+) -> None:
+    """Failures among the later episodes are played again, which matters where they are rare."""
+    (values,) = evidence.values("teacher", [watcher.failure.prop], 1.0)
+    failing = np.flatnonzero(values == watcher.failure.satisfies)
+    most = task.affordable(WATCHED_FAILURES, task.pool.horizon, SAMPLE_SHARE)
+    seeds = evidence.seeds("teacher")[[number for number in failing[:most] if number >= count]]
+    for first in range(0, 0 if task.pool.lockstep else len(seeds), size):
+        watcher.watch(player.episodes("teacher", seeds[first : first + size]))
+    evidence.facts |= watcher.facts(count, evidence.terms.confidence)
     if examples := watcher.examples():
         write_arrays(evidence.run / run_folder.EXAMPLES, examples)
 

@@ -22,7 +22,7 @@ from wae_mdp.safety.explanation.induction import find_rules
 from wae_mdp.safety.explanation.rules import Condition, Variables, holds, rule_entry
 from wae_mdp.safety.failure import Failure
 from wae_mdp.safety.monitoring.calibration import UNFAMILIAR_SHARE
-from wae_mdp.safety.monitoring.measurement import measure
+from wae_mdp.safety.monitoring.measurement import HeldOut, measure
 from wae_mdp.safety.monitoring.monitor import Monitor, SavedMonitor
 from wae_mdp.safety.monitoring.outcomes import Outcomes
 from wae_mdp.storage import run_folder
@@ -79,7 +79,7 @@ class Watcher:
     def __init__(self, run: Path, task: Task, record: dict[str, Any]) -> None:
         self._task, self._record, self._variables = task, record, _variables(task)
         declared = record["failure"]
-        self._failure = Failure(
+        self.failure = Failure(
             parse(declared["property"], task.labels.names), declared["satisfies"]
         )
         self._rules = [[Condition(*part) for part in rule] for rule in record["rules"]]
@@ -90,7 +90,7 @@ class Watcher:
     def watch(self, episodes: Episodes) -> np.ndarray:
         """[V] the risk at each observation, which is the outcome once that is settled."""
         traces = make_traces(episodes, self._task.labels.names)
-        outcomes, observations = Outcomes(self._failure, traces), episodes.observations()
+        outcomes, observations = Outcomes(self.failure, traces), episodes.observations()
         told = self._monitor(observations, outcomes.step)
         values = self._variables.of(observations, outcomes)
         met = [holds(rule, values) for rule in self._rules]
@@ -113,15 +113,18 @@ class Watcher:
                 own = (outcomes.episode == episode) & (outcomes.steps_left >= 0)
                 kept.append(_Example(outcomes.traces.seeds[episode], values[own]))
 
-    def facts(self, confidence: float) -> dict[str, Any]:
-        """The certificate's entries. Each of their intervals holds alone."""
+    def facts(self, planned: int, confidence: float) -> dict[str, Any]:
+        """The certificate's entries. Past the first `planned` episodes, only failures count."""
         failed, unfamiliar, alarm, *met = map(np.concatenate, zip(*self._seen, strict=True))
-        alpha, horizon = 1 - confidence, self._task.pool.horizon
+        held, later = HeldOut(failed, planned, 1 - confidence), int(failed[planned:].sum())
+        measured = measure(held, alarm, unfamiliar, self._task.pool.horizon)
         return {
-            "failure": self._record["failure"] | _counts(failed),
-            "monitor": self._record["monitor"] | measure(failed, alarm, unfamiliar, alpha, horizon),
+            "failure": self._record["failure"]
+            | _counts(failed[:planned])
+            | {"later_failures": later},
+            "monitor": self._record["monitor"] | measured,
             "rules": [
-                rule_entry(rule, self._variables, failed, leads, alpha)
+                rule_entry(rule, self._variables, held, leads)
                 for rule, leads in zip(self._rules, met, strict=True)
             ],
         }

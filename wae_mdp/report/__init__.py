@@ -48,7 +48,7 @@ def render(evidence: Evidence, certificate: dict[str, Any]) -> str:
 
 def _example(evidence: Evidence, certificate: dict[str, Any]) -> dict[str, Any]:
     """A failing episode, if the monitor was measured on one."""
-    if not certificate.get("failure", {}).get("failures"):
+    if "monitor" not in certificate or not certificate["monitor"]["caught"]["episodes"]:
         return {}
     examples = read_arrays(evidence.run / run_folder.EXAMPLES)
     return {

@@ -47,9 +47,9 @@ def made(tmp_path_factory):
             tmp_path_factory.mktemp("ledge") / "run",
             teacher=lambda _: 0,
             labels={"fell": "abs(place) >= 3"},
-            properties=['P<=0.01 [F "fell"]'],
+            properties=['P<=0.3 [F "fell"]'],
             observation_names="place,<i>noise</i>",
-            **flags | {"max_episode_steps": LENGTH, "fit_episodes": 600, "episodes": 300},
+            **flags | {"max_episode_steps": LENGTH, "fit_episodes": 600, "episodes": 100},
             deployed="teacher",
             alarm_recall=0.8,
             quiet=True,
@@ -81,7 +81,8 @@ def test_the_saved_monitor_gives_the_known_risk(watch):
 
 def test_the_certificate_counts_what_the_saved_monitor_does_on_held_out_episodes(made, watch):
     env, leads, failed = Ledge(), [], []
-    for seed in episode_seeds(1, Purpose.HELD_OUT, 300).tolist():
+    count = made[0].certificate["episodes"]["teacher"]
+    for seed in episode_seeds(1, Purpose.HELD_OUT, count).tolist():
         seen, done = [env.reset(seed=seed)["step"]], False
         while not done and len(seen) <= LENGTH:
             observation, _, done, _ = env.step(0)
@@ -92,7 +93,8 @@ def test_the_certificate_counts_what_the_saved_monitor_does_on_held_out_episodes
         failed.append(done)
     leads, failed, monitor = np.array(leads), np.array(failed), made[0].certificate["monitor"]
     assert monitor["caught"]["estimate"] == np.mean(leads[failed] > 0) >= 0.7
-    assert monitor["false_alarms"]["estimate"] == np.mean(leads[~failed] > 0) < 0.6
+    assert monitor["false_alarms"]["estimate"] == np.mean(leads[:100][~failed[:100]] > 0) < 0.6
+    assert made[0].certificate["failure"]["later_failures"] == failed[100:].sum() > 0
     assert monitor["lead_time"]["estimate"] == np.median(leads[failed & (leads > 0)])
     assert 0.8 <= monitor["promised"] < 0.82 and monitor["unfamiliar"]["estimate"] < 0.05
 

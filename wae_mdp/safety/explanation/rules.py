@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wae_mdp.inputs.columns import Columns
-from wae_mdp.safety.monitoring.outcomes import Outcomes, share_entry
+from wae_mdp.safety.monitoring.measurement import HeldOut
+from wae_mdp.safety.monitoring.outcomes import Outcomes
 
 
 class Variables:
@@ -55,14 +56,14 @@ def holds(rule: Rule, values: np.ndarray) -> np.ndarray:
 
 
 def rule_entry(
-    rule: Rule, variables: Variables, failed: np.ndarray, leads: np.ndarray, alpha: float
+    rule: Rule, variables: Variables, held: HeldOut, leads: np.ndarray
 ) -> dict[str, Any]:
     """`leads` [E] are the steps from where an episode first met it to the outcome, or 0."""
-    met = leads > 0
+    met, failed = leads > 0, held.failed
     return {
         "rule": " and ".join(part.text(variables) for part in rule),
         "observations": list(dict.fromkeys(variables.names[part.variable] for part in rule)),
-        "risk": share_entry(failed[met], alpha),
-        "share_of_failures": share_entry(met[failed], alpha),
+        "risk": held.share(failed, met),
+        "share_of_failures": held.share_of_failures(met),
         "lead_time": float(np.median(leads[met & failed])) if np.any(met & failed) else None,
     }

@@ -1,10 +1,13 @@
 """The observations that each state of a model stands for."""
 
+import itertools
+
 import numpy as np
 
-from verification.io.descriptions import Table
+from verification.io.descriptions import Table, key_of
 from wae_mdp.abstraction.criteria import means
 from wae_mdp.abstraction.encoded_episodes import EncodedEpisodes
+from wae_mdp.abstraction.histories import HISTORY_BITS, label_bits
 from wae_mdp.abstraction.partition import Partition
 from wae_mdp.inputs.columns import Columns
 from wae_support.batching import MAX_NUMBERS, in_chunks
@@ -17,15 +20,21 @@ TAIL = 0.05  # of a state's observations may lie past each end of its range
 def describe_states(columns: Columns, partition: Partition, sample: EncodedEpisodes) -> Table:
     """By the few columns that the states tell most about."""
     if not columns.names:
-        return Table(np.zeros(0, int), np.zeros(0, str), np.zeros((0, 0), str))
+        return Table(np.zeros(0, str), np.zeros(0, str), np.zeros((0, 0), str))
     is_final = np.zeros(len(sample.codes), bool)
     is_final[sample.lasts] = sample.episodes.terminated | sample.episodes.truncated
-    _, once = np.unique(2 * sample.codes + is_final, return_index=True)
+    marks = 2 * label_bits(sample.labels) + is_final
+    _, once = np.unique(sample.codes << HISTORY_BITS + 1 | marks, return_index=True)
     most = min(MAX_OBSERVATIONS, 4 * MAX_NUMBERS // sample.observations.shape[1])
     at = np.union1d(once, np.random.default_rng(0).permutation(len(is_final))[:most])
     rows = sample.observations[at]
     states, values = in_chunks(partition, rows, sample.codes[at]), columns.of(rows)
-    keys, group = np.unique(2 * states + is_final[at], return_inverse=True)
+    kinds = np.column_stack([states, marks[at]])
+    _, first, group = np.unique(kinds, axis=0, return_index=True, return_inverse=True)
+    held = (
+        itertools.compress(partition.model.labels.names, row) for row in sample.labels[at[first]]
+    )
+    keys = list(map(key_of, states[first].tolist(), held, is_final[at[first]].tolist()))
     shares = explained(group, values)
     best = np.argsort(-shares, kind="stable")[:MAX_COLUMNS]
     shown = np.sort(best[shares[best] >= MIN_EXPLAINED * shares.max()])
@@ -34,7 +43,7 @@ def describe_states(columns: Columns, partition: Partition, sample: EncodedEpiso
         [(_listed if columns.is_discrete[c] else _range)(values[own, c]) for c in shown]
         for own in members
     ]
-    return Table(keys, np.array(columns.expressions, str)[shown], np.array(texts, str))
+    return Table(np.array(keys), np.array(columns.expressions, str)[shown], np.array(texts, str))
 
 
 def explained(groups: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -1,11 +1,9 @@
 """Which episodes failed, and at which of their steps a warning would have been in time."""
 
 import functools
-from typing import Any
 
 import numpy as np
 
-from verification.statistical.intervals import binomial_interval
 from verification.statistical.traces import Traces
 from wae_mdp.safety.failure import Failure
 from wae_mdp.safety.risk import Risk
@@ -74,12 +72,3 @@ def draw(weights: np.ndarray, count: int) -> np.ndarray:
     """[count] indices in proportion to `weights`, by systematic sampling."""
     cumulative = np.cumsum(weights)
     return np.searchsorted(cumulative, (np.arange(count) + 0.5) / count * cumulative[-1])
-
-
-def share_entry(hits: np.ndarray, alpha: float) -> dict[str, Any]:
-    """The share of independent episodes [E] that are `hits`. Without any, it has no estimate."""
-    count, episodes = int(hits.sum()), len(hits)
-    lower, upper = binomial_interval(count, episodes, alpha)
-    estimate = count / episodes if episodes else None
-    ends = {"lower": float(lower), "upper": float(upper)}
-    return {"estimate": estimate, **ends, "count": count, "episodes": episodes}

@@ -10,6 +10,7 @@ from wae_mdp.inputs.columns import Columns
 from wae_mdp.safety.explanation.induction import find_rules
 from wae_mdp.safety.explanation.rules import Condition, Variables, holds, rule_entry
 from wae_mdp.safety.failure import Failure
+from wae_mdp.safety.monitoring.measurement import HeldOut
 from wae_mdp.safety.monitoring.outcomes import Outcomes
 
 LAYOUT = ObservationLayout(gym.spaces.Box(-9, 9, (4,)))
@@ -64,7 +65,7 @@ def test_a_rules_risk_and_share_count_episodes_that_meet_it_before_the_outcome()
 
     def entry(*rule):
         leads = outcomes.leads(holds(rule, values))
-        return rule_entry(rule, VARIABLES, outcomes.failed, leads, 0.05)
+        return rule_entry(rule, VARIABLES, HeldOut(outcomes.failed, 500, 0.05), leads)
 
     far = entry(Condition(4, "in", [1]))
     reached = len(set(outcomes.episode[(abs(values[:, 1]) == 2) & (outcomes.step < LIMIT)]))

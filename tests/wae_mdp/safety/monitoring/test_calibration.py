@@ -4,7 +4,7 @@ import pytest
 from wae_mdp.report.safety import monitor_notes
 from wae_mdp.safety.monitoring.calibration import calibrate_alarm, calibrate_distance
 from wae_mdp.safety.monitoring.familiarity import fit_clusters
-from wae_mdp.safety.monitoring.measurement import measure, median_entry
+from wae_mdp.safety.monitoring.measurement import HeldOut, measure
 
 
 @pytest.mark.parametrize(("failures", "promised"), [(4, 0.8), (9, 0.9), (44, 1 - 4 / 45)])
@@ -38,10 +38,19 @@ def test_a_threshold_falls_as_far_as_costs_hardly_a_false_alarm():
 
 def test_the_interval_of_the_lead_time_holds_as_often_as_stated():
     rng = np.random.default_rng(0)
-    entries = [median_entry(rng.integers(1, 1002, 25), 0.1, 2000) for _ in range(2000)]
-    assert 0.9 <= np.mean([e["lower"] <= 501 <= e["upper"] for e in entries]) < 0.97
-    few = median_entry(np.array([5, 6, 7]), 0.1, 2000)
+    held = HeldOut(np.ones(25, bool), 25, 0.1)
+    entries = [held.lead_time(rng.integers(1, 1002, 25), 2000) for _ in range(300)]
+    assert np.mean([e["lower"] <= 501 <= e["upper"] for e in entries]) >= 0.9
+    assert np.mean([e["upper"] - e["lower"] for e in entries]) < 700
+    few = HeldOut(np.ones(3, bool), 3, 0.1).lead_time(np.array([5, 6, 7]), 2000)
     assert (few["lower"], few["estimate"], few["upper"]) == (1, 6, 2000)
+
+
+def test_later_failures_count_for_the_share_of_the_failures_alone():
+    failed, warned = np.array([[1, 0, 0, 0, 1, 1], [1, 1, 0, 0, 1, 0]], bool)
+    held = HeldOut(failed, 4, 0.1)
+    assert held.share_of_failures(warned)["estimate"] == 2 / 3
+    assert held.share(failed, warned)["estimate"] == 1 / 2 == held.share(warned)["estimate"]
 
 
 @pytest.mark.parametrize(
@@ -50,7 +59,9 @@ def test_the_interval_of_the_lead_time_holds_as_often_as_stated():
 )
 def test_few_failures_are_pointed_out(fitted, calibrated, promised, words):
     none = np.zeros(100, bool)
-    monitor = measure(none, np.zeros(100, int), none, 0.05, 10) | {"promised": promised}
+    monitor = measure(HeldOut(none, 100, 0.05), np.zeros(100, int), none, 10) | {
+        "promised": promised
+    }
     monitor["wanted"], monitor["fitted_on"] = 0.9, {"episodes": 900, "failures": fitted}
     monitor["calibrated_on"] = {"episodes": 900, "failures": calibrated}
     assert words in monitor_notes(monitor)[0]
