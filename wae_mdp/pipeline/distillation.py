@@ -12,6 +12,7 @@ import tensorflow as tf
 from policies.networks.devices import CPU, device_for
 from reinforcement_learning.labelling.labels import is_expression
 from reinforcement_learning.simulation.seeds import Purpose
+from reinforcement_learning.tasks import teachers
 from verification.io.tables import format_table
 from verification.statistical.terms import read_certificate
 from wae_mdp.certification import admission, replay_tests
@@ -39,6 +40,7 @@ def distil(
 ) -> dict[str, Any]:
     """Returns the certificate. With --deployed=teacher, the verdict on the teacher comes first."""
     with opened(run, settings, extensions) as task:
+        teachers.announce(task.teacher, reporter)
         settings = budget.settled(settings, task)
         if (run / run_folder.CERTIFICATE).exists() and not settings.overwrite:
             teacher_verdict.continue_verdict(run, settings, task, reporter)
