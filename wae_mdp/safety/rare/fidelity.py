@@ -49,13 +49,11 @@ def _watched(simulation: Simulation) -> tuple[int, list[int], list[bool]]:
 
 
 class _Trial:
-    """Splits each root early, and both halves later, and keeps what each particle observed."""
+    """Splits each root at its start and both halves later, and keeps what they observe."""
 
     def __init__(self, simulation: Simulation, count: int, length: float) -> None:
         self._roots = [Particle(path, n) for n, path in enumerate(simulation.roots(count))]
-        self._splits = (simulation.rng.uniform([0, 0.25], [0.25, 1], (count, 2)) * length).astype(
-            int
-        )
+        self._splits = (simulation.rng.random(count) * length).astype(int)
         self._seen: dict[int, list[np.ndarray]] = {}  # by the slot
         self.finished: list[tuple[Particle, np.ndarray]] = []
 
@@ -72,7 +70,7 @@ class _Trial:
         for slot, is_first, row in zip(observed.slot, begins, rows, strict=True):
             self._seen[slot] = [] if is_first else self._seen[slot]
             self._seen[slot].append(row)
-        return 1 + (self._splits[observed.repeat] == observed.step[:, None]).any(1)
+        return 1 + ((observed.step == 0) | (observed.step == self._splits[observed.repeat]))
 
     def ended(self, slot: int, particle: Particle, failed: bool) -> None:
         self.finished.append((particle, np.array(self._seen[slot], np.float32)))
@@ -119,13 +117,12 @@ def are_alike(paths: list[np.ndarray]) -> bool:
 def start_decides(families: list[list[np.ndarray]]) -> bool:
     """Whether paths with one root stay much closer than others do, noise aside."""
     paths = [path for family in families for path in family]
-    if min(map(len, paths)) < 2:
-        return False
-    before, after = (np.concatenate([p[part] for p in paths]) for part in np.s_[:-1, 1:])
-    forecast, common = (
-        Features.forecast(Sample(before, np.ones(len(before))), after),
-        min(map(len, paths)),
-    )
-    courses = [np.stack([forecast(path[:common]) for path in family]) for family in families]
+    before, after = (np.concatenate([path[part] for path in paths]) for part in np.s_[:-1, 1:])
+    forecast = Features.forecast(Sample(before, np.ones(len(before))), after)
+    steps = np.arange(max(map(len, paths)))  # a path that has ended stays where it is
+    courses = [
+        np.stack([forecast(path).take(steps, 0, mode="clip") for path in family])
+        for family in families
+    ]
     within = np.mean([family.var(0).sum() for family in courses])
     return bool(within < SLIGHT * np.concatenate(courses).var(0).sum())

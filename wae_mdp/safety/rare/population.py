@@ -74,12 +74,8 @@ class Population(wrappers.PyEnvironmentBaseWrapper):
         """The particles without a slot `may_wait` for so many steps in all."""
         super().__init__(simulation.pool)
         self._pool, self._teacher = simulation.pool, simulation.teacher
-        self._failure, self._budget, self._rng = (
-            simulation.failure,
-            simulation.budget,
-            simulation.rng,
-        )
-        self._method, self._may_wait = method, may_wait
+        self._failure, self._budget = simulation.failure, simulation.budget
+        self._method, self._may_wait, self._rng = method, may_wait, simulation.rng
         self._waiting: list[Particle] = []
         self._promised = 0  # steps, to the waiting particles
         self._begun = 0
@@ -123,9 +119,11 @@ class Population(wrappers.PyEnvironmentBaseWrapper):
         try:
             self._pool.advance(action, paused=~self._busy)
         except RunError as error:
-            if self._method is not Method.CLONING:
-                raise
-            raise Unfaithful(str(error)) from error  # if it is no fault of a copy, it will recur
+            if self._method is Method.CLONING:  # if the copy is not to blame, the fault will recur
+                raise Unfaithful(f"while copies were in play, {error}") from error
+            if self._method is Method.REPLAY:
+                raise RunError(f"{error} (the episode may have been reseeded)") from error
+            raise
 
     def _shown(self) -> TimeStep:
         """In place of its seed each particle has a number of its own, for a teacher's memory."""

@@ -44,7 +44,8 @@ def search(simulation: Simulation) -> Findings:
     _admit(simulation)
     findings, length = Findings(), float(simulation.pool.horizon)
     if simulation.room < MIN_ROOM_TO_SPLIT:
-        findings.notes.append(f"The budget is too small to test the simulator, {_NEITHER}.")
+        needed = MIN_ROOM_TO_SPLIT * simulation.longest
+        findings.notes.append(f"To test the simulator takes --max_env_steps={needed}, {_NEITHER}.")
     else:
         survey = fidelity.survey(simulation, min(SURVEYED, simulation.room // 20))
         length = survey.length
@@ -80,6 +81,7 @@ def _splitting_methods(
         return
     for method in (Method.CLONING, Method.REPLAY):
         if simulation.room < 2 * MIN_ROOM + fidelity.MIN_ROOTS * fidelity.EPISODES_A_ROOT:
+            notes.append(f"The budget has no room left to test {method.value}, {_NEITHER}.")
             return
         try:
             families = _tried(simulation, method, survey.length)

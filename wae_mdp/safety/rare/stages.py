@@ -72,11 +72,9 @@ class Exploration(_Stage):
         return self._budget.spent >= self.stop or len(self._likeliest) >= ENOUGH_FAILURES
 
     def roots(self, count: int, room: int, is_idle: bool) -> list[Particle]:
-        count = (
-            0
-            if self._is_over()
-            else max(0, min(self._affordable(count, is_idle), room - self._kept))
-        )
+        if self._is_over():
+            return []
+        count = max(0, min(self._affordable(count, is_idle), room - self._kept))
         return [Particle(path) for path in self._drawn(count)]
 
     def owed(self) -> int:

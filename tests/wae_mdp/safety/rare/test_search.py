@@ -12,7 +12,7 @@ from tests.rare_tasks import LIMIT, Counter, calm, floods, restless
 from verification.logic.parser import parse
 from verification.statistical.intervals import mixture_bound
 from wae_mdp.safety.failure import Failure
-from wae_mdp.safety.rare import paths
+from wae_mdp.safety.rare import fidelity, paths
 from wae_mdp.safety.rare.population import Particle, Population
 from wae_mdp.safety.rare.search import search
 from wae_mdp.safety.rare.simulation import Budget, Method, Simulation
@@ -105,10 +105,10 @@ def test_a_failure_that_sampling_would_not_meet_is_found_and_estimated():
     ],
 )
 def test_each_simulator_gets_a_method_that_is_faithful_to_it(settings, method, note):
-    found = search(simulation(2000 if "num_envs" in settings else 6000, top=4, **settings))
+    found = search(simulation(2000 if "num_envs" in settings else 6000, top=3, **settings))
     assert found.method is method and found.witnesses
     assert note in found.notes[0] if note else not found.notes
-    assert_near(found.repeats, floods(4), 1)
+    assert_near(found.repeats, floods(3), 0.5)
 
 
 def test_a_teacher_with_memory_sees_the_prefix_again():
@@ -143,6 +143,16 @@ def test_seeds_are_screened_where_the_start_decides(noisy):
     assert found.method is Method.SCREENING and "chance is in the start" in found.notes[0]
     assert_near(found.repeats, rare_tasks.overshoots(), 0.5)
     assert found.failures > 3 * 30_000 / LIMIT * rare_tasks.overshoots()  # as sampling would meet
+
+
+def test_an_episode_that_ends_at_once_does_not_hide_the_chance_in_the_others():
+    rng = np.random.default_rng(0)
+    walks = np.cumsum(rng.normal(size=(4, 2, 30, 1)), axis=2, dtype=np.float32)
+    walks[:, :, :2] = rng.normal(size=(4, 1, 1, 1))
+    families = [list(family) for family in walks]
+    families[0][0] = families[0][0][:2]
+    assert not fidelity.start_decides(families)
+    assert fidelity.start_decides([[walk, walk + 0.01] for walk in walks[:, 0]])
 
 
 @pytest.mark.parametrize(("steps", "kind"), [(170, "plain"), (1360, "plain"), (1500, "locked")])
