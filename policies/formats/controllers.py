@@ -90,10 +90,12 @@ class Controller:
             answers.append(self._ask(act, raw, given, row))
         return answers
 
-    def _fresh(self) -> Callable[..., Any]:
+    def _fresh(self) -> Any:
         """What acts in a new episode."""
+        if not self._is_class:
+            return self._function
         try:
-            return self._function() if self._is_class else self._function
+            return self._function()
         except Exception as error:
             name = self._function.__name__
             raise InputError(f"the teacher's {name}() raised {describe(error)}") from error

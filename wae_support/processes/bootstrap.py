@@ -16,7 +16,7 @@ def _refuse(connection, reason):  # type: (int, str) -> None
     sys.exit(0)
 
 
-def _import_privately(root):  # type: (str) -> None
+def _import_privately(roots):  # type: (list[str]) -> None
     import builtins
     import types
     from importlib import machinery
@@ -42,11 +42,11 @@ def _import_privately(root):  # type: (str) -> None
             return spec or None
 
     sys.modules[PRIVATE] = types.ModuleType(PRIVATE)
-    sys.modules[PRIVATE].__path__ = [root]
+    sys.modules[PRIVATE].__path__ = roots
     sys.meta_path.insert(0, Finder())
 
 
-def main(root, folders, connection, record, polls):  # type: (str, list[str], int, int, bool) -> None
+def main(roots, folders, connection, record, polls):  # type: (list[str], list[str], int, int, bool) -> None
     if sys.version_info < (3, 9):  # noqa: UP036
         _refuse(connection, "is Python " + sys.version.split()[0] + "; 3.9 or later is needed")
     first = [sys.path.pop(0)] if sys.path[0] == "" else []  # so that no file hides what we import
@@ -54,7 +54,7 @@ def main(root, folders, connection, record, polls):  # type: (str, list[str], in
         __import__("numpy")
     except ImportError as error:
         _refuse(connection, "cannot import numpy: " + str(error))
-    _import_privately(root)
+    _import_privately(roots)
     guest = __import__(PRIVATE + ".wae_support.processes.guest", fromlist=["serve"])
     sys.path[:] = first + sys.path + [folder for folder in folders if folder not in sys.path]
     guest.serve(connection, record, polls)

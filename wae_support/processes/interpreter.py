@@ -1,6 +1,7 @@
 """The user's own Python, as a process that this one calls."""
 
 import contextlib
+import importlib.util
 import os
 import shutil
 import signal
@@ -100,7 +101,7 @@ class Interpreter(Host):
         file.write(bytes(activity.SIZE))
         self._record, is_ours = activity.new_record(file.fileno()), executable == sys.executable
         shared = connection.fileno(), file.fileno()
-        given = str(_BOOTSTRAP.parents[2]), _folders(is_ours), *shared, polls
+        given = _roots(), _folders(is_ours), *shared, polls
         script = (
             f"ours = {{}}; exec(open({str(_BOOTSTRAP)!a}).read(), ours); ours.pop('main'){given!a}"
         )
@@ -188,6 +189,12 @@ def _executable(python: str) -> str:
     if not found:
         raise InputError(f"--python={python} is no program, nor an environment with bin/python")
     return found
+
+
+def _roots() -> list[str]:
+    """The folders that hold our packages. Ray puts each in one of its own."""
+    specs = map(importlib.util.find_spec, wire.PACKAGES)
+    return [str(Path(spec.origin).parents[1]) for spec in specs if spec and spec.origin]
 
 
 def _folders(is_ours: bool) -> list[str]:
