@@ -10,7 +10,6 @@ from policies.formats import recurrence
 from policies.formats.memory import Memory
 from policies.formats.model import Arrays, Input, Model
 from policies.formats.model_inputs import bind_inputs, leaves_by_path
-from policies.formats.model_outputs import check_output as check_output
 from policies.formats.model_outputs import choose_output, decoded, to_actions
 from policies.spaces.actions import ActionLayout
 from policies.spaces.observations import ObservationLayout
