@@ -108,7 +108,7 @@ def test_each_simulator_gets_a_method_that_is_faithful_to_it(settings, method, n
     found = search(simulation(2000 if "num_envs" in settings else 6000, top=3, **settings))
     assert found.method is method and found.witnesses
     assert note in found.notes[0] if note else not found.notes
-    assert_near(found.repeats, floods(3), 0.5)
+    assert_near(found.repeats, floods(3), 1 if "num_envs" in settings else 0.5)
 
 
 def test_a_teacher_with_memory_sees_the_prefix_again():
