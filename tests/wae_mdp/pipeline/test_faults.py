@@ -20,7 +20,9 @@ ROOT = Path(__file__).parents[3]
 def assert_same_run(run, unbroken):
     def facts(folder):
         text = json.dumps(api.load(folder).certificate).replace(str(folder), "")
-        return [json.loads(text)[key] for key in ("claims", "quantities", "model")]
+        found = json.loads(text)
+        del found["monitor"]["sha256"]  # TensorFlow numbers the functions that a process traces
+        return [found[key] for key in ("claims", "quantities", "model", "monitor", "rules")]
 
     assert facts(run) == facts(unbroken)
     ours, theirs = (read_arrays(folder / "checkpoint.npz") for folder in (run, unbroken))
@@ -50,13 +52,13 @@ def test_a_run_ends_like_an_unbroken_one_after_a_kill_a_full_disk_and_ctrl_c(
         assert train.main(flags) == 4
     assert "No space left" in capsys.readouterr().err.splitlines()[-1]
 
-    def interrupt_the_teacher(player, batch, *arguments, play=held_out.Player.play):
-        if batch.policy == "teacher":
+    def interrupt_the_second_policy(player, batch, *arguments, play=held_out.Player.play):
+        if batch.policy == "latent":
             raise KeyboardInterrupt
         return play(player, batch, *arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(held_out.Player, "play", interrupt_the_teacher)
+        patch.setattr(held_out.Player, "play", interrupt_the_second_policy)
         assert train.main(flags) == 130
     assert not (tmp_path / "certificate.json").exists()
     assert train.main(flags) == 1
