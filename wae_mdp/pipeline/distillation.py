@@ -194,7 +194,7 @@ def _train(
             with logs.as_default(step=point["step"]):
                 for name, value in scalars.items():
                     tf.summary.scalar(name, value)
-            if "return" in point:
+            if "shortfalls" in point:  # a full evaluation; a brief one's return is too noisy
                 bar.set_postfix_str(
                     f"return {point['return']:.4g} of {progress.teacher_return:.4g}", False
                 )

@@ -36,7 +36,7 @@ class SecondProcess:
             allowed
             and episode_job.cores() > 1
             and settings.env.num_envs > 1
-            and not (settings.max_env_steps or task.pool.lockstep)
+            and not (settings.max_env_steps or task.pool.lockstep or task.pool.keeps_info)
         )
         self._process: Any = None
         self._awaited: list[Request] = []
