@@ -12,7 +12,7 @@ from policies.formats.model_outputs import check_output, to_actions
 from policies.spaces.actions import ActionLayout
 from policies.spaces.observations import MASK, ObservationLayout
 from policies.spaces.policy import Context
-from wae_support.errors import InputError
+from wae_support.errors import InputError, RunError
 from wae_support.processes.hosts import Host
 
 
@@ -63,7 +63,7 @@ class FunctionPolicy:
         if kept is not None and kept[0] is not None:
             return self._host.call(Host.values, kept.tolist()) if self._runs_here else kept.tolist()
         if masks is None:
-            return [{} for _ in context.seed]
+            raise RunError("the teacher asks for info, which was not kept for these steps")
         return [{MASK: mask} for mask in masks.astype(np.int8)]
 
     def _to_actions(self, answers: Any) -> np.ndarray:

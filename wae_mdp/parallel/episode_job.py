@@ -5,6 +5,7 @@ import math
 import multiprocessing
 import os
 import signal
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -37,7 +38,8 @@ def start() -> None:
     parent: Any = multiprocessing.parent_process()
     lifetimes.tie(parent.sentinel, os.getpid())
     threading.Thread(target=_exit_with, args=[parent], daemon=True).start()
-    choosing.isolate()
+    # The user's program has run again here, and no other process has what it may have registered.
+    choosing.isolate(not {"gym", "gymnasium"} & sys.modules.keys())
     with environment({"CUDA_VISIBLE_DEVICES": ""}):  # the user's own code may need a GPU
         import_quietly("tensorflow", "gym", "tf_agents")
 
@@ -62,6 +64,7 @@ def play_packed(token: str, packed: list[Any], batch: "Batch", deadline: float) 
             import_quietly("tensorflow", "gym", "tf_agents")
             import ray
 
+            choosing.isolate()
             folder = tempfile.TemporaryDirectory()
             _load(ray.get(packed[0]).unpacked(Path(folder.name)))
             _players["folder"] = folder  # models load on first use; it is deleted with the player
@@ -70,7 +73,8 @@ def play_packed(token: str, packed: list[Any], batch: "Batch", deadline: float) 
 
 def _load(source: "FinishedRun") -> None:
     _players.clear()
-    choosing.isolate(not (source.factory or callable(source.teacher)))  # those live in this process
+    if source.factory or callable(source.teacher):  # those live in this process
+        choosing.isolate(False)
     _players[source.token] = source.player(with_teacher=True)
 
 

@@ -26,10 +26,11 @@ class Channel:
         self._poller.register(connection, select.POLLIN)
 
     def send(self, content: bytes) -> None:
-        try:
+        """If the other end has hung up, the next `receive` says so."""
+        try:  # noqa: SIM105
             self._socket.sendall(_LENGTH.pack(len(content)) + content)
         except ConnectionError:
-            raise HungUp from None
+            pass
 
     def receive(self, on_timeout: Callable[[], None] = lambda: None) -> bytes:
         """The ends take turns, so no read reaches into the next message."""

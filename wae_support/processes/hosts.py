@@ -6,6 +6,7 @@ pyproject.toml lists those modules.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -31,6 +32,13 @@ class Host:
     def create(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """The result stays with the host. Its methods can be called, but no attribute read."""
         return function(*arguments)
+
+    def begin(self, target: Any, method: str, *arguments: Any) -> Callable[[], Any]:
+        """Calls a method of what `create` gave. The result waits for its answer.
+
+        Until then another interpreter works alongside this one, and takes no other call.
+        """
+        return functools.partial(getattr(target, method), *arguments)
 
     @staticmethod
     def values(kept: list[Kept]) -> list[Any]:

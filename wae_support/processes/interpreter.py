@@ -35,9 +35,11 @@ class Interpreter(Host):
         """Polling makes an exchange quicker, and keeps a second core busy."""
         self._python, self._last_words = python, f"{python} has been stopped"
         self._released: list[int] = []
+        self._is_busy = False
         with contextlib.ExitStack() as theirs:
             self._start(_executable(python), polls, theirs)
-        self._watch = hangs.Watch(self._record)
+        # Only in the main thread does the call that this process has marked get interrupted.
+        self._watches = hangs.Watch(self._record), hangs.Watch(activity.record, hangs.MAX_GAP)
         references: Any = {Handle: lambda handle: handle._number}
         host = weakref.ref(self)
         self._codec = wire.Codec(references, lambda number: Handle(host(), number))
@@ -61,16 +63,28 @@ class Interpreter(Host):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(EXIT_SECONDS)
             self._end()
+        self._is_busy = True
+
+    def begin(self, target: Any, method: str, *arguments: Any) -> Callable[[], Any]:
+        self._send(target._number, method, arguments)
+        return self._answer
 
     def ask(self, target: Any, method: str | None, arguments: Any, keeps: bool = False) -> Any:
         """`target` is a function, or the number of a handle."""
-        if not self._end.alive:
+        self._send(target, method, arguments, keeps)
+        return self._answer()
+
+    def _send(self, target: Any, method: str | None, arguments: Any, keeps: bool = False) -> None:
+        if self._is_busy:  # the last call was given up, and its answer would pass for this one's
+            self._end()
             raise RunError(self._last_words)
         released, self._released = self._released, []
         request = self._codec.encode((target, method, wire.stacked(arguments), keeps, released))
-        self._record[activity.CUTOFF] = activity.record[activity.CUTOFF]
+        self._record[activity.CUTOFF], self._is_busy = activity.record[activity.CUTOFF], True
+        self._channel.send(request)
+
+    def _answer(self) -> Any:
         try:
-            self._channel.send(request)
             error, result = self._codec.decode(self._channel.receive(self._look))
         except HungUp:
             self._last_words = self._death()
@@ -79,6 +93,7 @@ class Interpreter(Host):
             self._last_words = str(stop) or self._last_words
             self._end()
             raise
+        self._is_busy = False
         if error:
             name, text, trace = error
             raised = (_ERRORS.get(name) or type(name, (Exception,), {}))(text)
@@ -123,6 +138,7 @@ class Interpreter(Host):
     def _await_greeting(self) -> None:
         said = None
         while said is None:
+            self._refuse_hang()
             with contextlib.suppress(BlockingIOError):
                 said = self._socket.recv(wire.MAX_TEXT)
         if said != GREETING:
@@ -132,8 +148,12 @@ class Interpreter(Host):
     def _look(self) -> None:
         if self._process.poll() is not None:  # a fork of it holds the connection open
             raise HungUp
-        if hang := self._watch.hang():
-            raise RunError(hang)
+        self._refuse_hang()
+
+    def _refuse_hang(self) -> None:
+        for watch in self._watches:
+            if hang := watch.hang():
+                raise RunError(hang)
 
     def _death(self) -> str:
         with contextlib.suppress(subprocess.TimeoutExpired):
