@@ -60,8 +60,9 @@ class Controller:
             answer = None if self._asked else self._fresh()(zeros)
         return None if answer is None else _numbers(answer)
 
-    def act(self, given: Steps) -> Any:
-        """The numbers of each answer: one array if they have one shape, or else a list."""
+    def act(self, *fields: Any) -> Any:
+        """The fields of `Steps` -> the numbers of each answer, in one array if they stack."""
+        given = Steps(*fields)
         with _generators_restored() as untouched, activity.Running(activity.ACTING):
             if not self._is_random:
                 answers = self._answers(given)

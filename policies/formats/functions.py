@@ -42,7 +42,7 @@ class FunctionPolicy:
 
     def __call__(self, flat: np.ndarray, context: Context) -> np.ndarray:
         raws = self._observations.unflatten(flat) if context.raw is None else context.raw.tolist()
-        return self._to_actions(self._controller.act(self._steps(raws, flat, context)))
+        return self._to_actions(self._controller.act(*self._steps(raws, flat, context)))
 
     def _steps(self, observations: Any, flat: np.ndarray, context: Context) -> Steps:
         places = context.seed.tolist(), context.step.tolist(), seeds_from(context.draw)

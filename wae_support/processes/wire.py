@@ -56,11 +56,9 @@ class Codec:
 
 def stacked(value: Any) -> Any:
     """Readies the lists in a tuple of arguments or results. Each arrives as the list it was."""
-    if type(value) is list:
-        return _column(value) if len(value) >= MIN_STACKED else value
     if not isinstance(value, tuple):
-        return value
-    parts = [stacked(x) if isinstance(x, (list, tuple)) and x else x for x in value]
+        return _column(value) if type(value) is list and len(value) >= MIN_STACKED else value
+    parts = [_column(x) if type(x) is list and len(x) >= MIN_STACKED else x for x in value]
     if type(value) is tuple:
         return tuple(parts)
     return _Call(type(value), *parts) if _is_ours(type(value)) else value
@@ -111,6 +109,8 @@ class _Pickler(pickle.Pickler):
             return value.reduced
         if kind in self._references:
             return _at, (self._references[kind](value),)
+        if kind is types.FunctionType and value.__module__ == __name__:
+            return NotImplemented
         if isinstance(value, (type, types.FunctionType)):
             if _is_ours(value) or value.__module__ == "builtins" or not PREFIX:
                 return NotImplemented
