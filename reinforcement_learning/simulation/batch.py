@@ -52,7 +52,7 @@ class Results(NamedTuple):
     rewards: Any
     terminated: Any
     truncated: Any
-    entries: list[Any]  # B for each path
+    entries: tuple[Any, ...]  # B for each path
     keys: set[Path]  # that any `info` had
     masks: list[np.ndarray | None]  # flat, from info["action_mask"] or env.action_masks()
     infos: list[Kept]
@@ -164,7 +164,7 @@ class Simulators:
         return self._own[slot]
 
     def _empty(self) -> Results:
-        return Results([], [], [], [], [[] for _ in self._wanted.paths], set(), [], [], 0.0)
+        return Results([], [], [], [], tuple([] for _ in self._wanted.paths), set(), [], [], 0.0)
 
     def _read(self, simulator: adapters.Simulator, info: Any, results: Results) -> None:
         paths, keys, masks, infos = self._wanted
@@ -260,11 +260,11 @@ class Lanes:
     def close(self) -> None:
         _close(self._by_size.values())
 
-    def _read(self, info: Any) -> tuple[list[Any], set[Path], list[Any], list[Kept]]:
+    def _read(self, info: Any) -> tuple[tuple[Any, ...], set[Path], list[Any], list[Kept]]:
         paths, keys, masks, infos = self._wanted
         lanes = self._playing.lanes
         return (
-            [lane_entries(info, path, lanes) for path in paths],
+            tuple(lane_entries(info, path, lanes) for path in paths),
             set(keys_of(info)) if keys else set(),
             list(lane_entries(info, ("action_mask",), lanes)) if masks else [],
             [Kept(snapshot(of_lane(info, lane))) for lane in range(lanes)] if infos else [],

@@ -56,9 +56,14 @@ class Codec:
 
 def stacked(value: Any) -> Any:
     """Readies the lists in a tuple of arguments or results. Each arrives as the list it was."""
+    if type(value) is list:
+        return _column(value) if len(value) >= MIN_STACKED else value
     if not isinstance(value, tuple):
-        return _column(value) if type(value) is list and len(value) >= MIN_STACKED else value
-    parts = [_column(x) if type(x) is list and len(x) >= MIN_STACKED else x for x in value]
+        return value
+    parts = [
+        stacked(x) if (type(x) is list and len(x) >= MIN_STACKED) or type(x) is tuple and x else x
+        for x in value
+    ]
     if type(value) is tuple:
         return tuple(parts)
     return _Call(type(value), *parts) if _is_ours(type(value)) else value
