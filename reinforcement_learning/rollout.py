@@ -50,7 +50,8 @@ class Transitions(NamedTuple):
 
     def take(self, index: Any) -> "Transitions":
         """It shares all the rows."""
-        return Transitions(self.rows, *(None if c is None else c[index] for c in self[1:]))
+        columns: list[Any] = [None if column is None else column[index] for column in self[1:]]
+        return Transitions(self.rows, *columns)
 
     @staticmethod
     def joined(parts: Sequence["Transitions"]) -> "Transitions":

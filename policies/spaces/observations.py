@@ -44,8 +44,8 @@ class ObservationLayout:
             )
         # That of a row that loses nothing, and that of a row in an episode.
         narrow = all(leaf.fits_float32 for leaf in self.leaves)
-        self.dtype = np.dtype(np.float32 if narrow else np.float64)
-        self.row_dtype = np.dtype(np.float32)
+        self.dtype: np.dtype = np.dtype(np.float32 if narrow else np.float64)
+        self.row_dtype: np.dtype = np.dtype(np.float32)
         if self._byte_images and all(leaf.fits_byte for leaf in self.leaves):
             self.dtype = self.row_dtype = np.dtype(np.uint8)
         self.packing = self._packing()

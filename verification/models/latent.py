@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from verification.models.endings import Endings
 from wae_support.errors import InputError
 from wae_support.files import atomic
 
@@ -22,7 +23,7 @@ MAX_WEIGHT = 1e30
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class LatentMdp:
+class LatentMdp(Endings):
     """S states, A latent actions, L labels and T transitions. Never change an array in place.
 
     A row, and `initial`, may sum to less than 1: the rest is unknown, and widens every answer.
@@ -53,15 +54,6 @@ class LatentMdp:
     # bool [S], by default false: the environment truncated the episode there, before the horizon.
     # Such a state has no rows either.
     truncated: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, bool))
-
-    def __post_init__(self) -> None:
-        if not np.any(self.truncated):
-            object.__setattr__(self, "truncated", np.zeros(np.shape(self.terminated), bool))
-
-    @property
-    def ended(self) -> np.ndarray:
-        """bool [S]: the states that have no rows."""
-        return self.terminated | self.truncated
 
     def probabilities_at(self, step: int) -> np.ndarray:
         """float64 [T], of the transitions from this step to the next. Each row keeps its sum."""

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from verification.models.endings import Endings
 from wae_support.errors import InputError
 from wae_support.files import read_arrays, write_arrays
 
@@ -12,7 +13,7 @@ _MEASURE = "measure/"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Traces:
+class Traces(Endings):
     """N episodes, one after the other."""
 
     label_names: tuple[str, ...]
@@ -26,15 +27,6 @@ class Traces:
     actions: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
     # bool [N], by default false: the environment ended it elsewhere, before its time limit
     truncated: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, bool))
-
-    def __post_init__(self) -> None:
-        if not np.any(self.truncated):
-            object.__setattr__(self, "truncated", np.zeros(np.shape(self.terminated), bool))
-
-    @property
-    def ended(self) -> np.ndarray:
-        """[N] by the environment, and not by the time limit."""
-        return self.terminated | self.truncated
 
     @property
     def endings(self) -> np.ndarray:

@@ -1,6 +1,6 @@
 """What a task and its episodes must pass before a run relies on them."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 import tensorflow as tf
@@ -12,7 +12,7 @@ from reinforcement_learning.labelling.labels import Labels
 from reinforcement_learning.rollout import Episodes
 from reinforcement_learning.simulation.probing import MIN_AGREEING
 from reinforcement_learning.simulation.seeds import Purpose, episode_seeds
-from verification.statistical.evidence import Evidence, episode_values
+from verification.statistical.evidence import Evidence, Reader, episode_values
 from verification.statistical.terms import Ranges
 from verification.statistical.traces import Traces
 from wae_mdp.certification import recording, renewal, replay_tests
@@ -100,7 +100,7 @@ def clock_notes(evidence: Evidence, task: Task) -> list[str]:
             f"The time limit of {task.pool.horizon} steps was found by playing. Verdicts on "
             "rewards assume that no episode lasts longer."
         ]
-    readers = {
+    readers: dict[Hashable, Reader] = {
         "length": lambda traces: traces.lengths,
         "truncated": lambda traces: traces.truncated,
     }

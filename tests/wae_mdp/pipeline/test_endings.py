@@ -89,7 +89,8 @@ def test_an_episode_that_outlasts_the_found_limit_is_refused_also_in_a_later_com
             rollout.play(each, wait, np.arange(9))
 
 
-def test_episodes_that_only_terminate_show_no_time_limit():
+def test_episodes_that_only_terminate_show_no_time_limit(monkeypatch):
+    monkeypatch.setattr("reinforcement_learning.simulation.probing.MANY_STEPS", 100)
     with pytest.raises(InputError, match="no time limit"):
         pool_of(lambda: Kiln(risk=1))
 

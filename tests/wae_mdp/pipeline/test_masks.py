@@ -77,7 +77,7 @@ def test_the_models_and_the_episodes_give_the_known_answers(run):
 
 
 def test_a_scheduler_that_seeks_the_worst_takes_no_forbidden_action(run):
-    later = api.certify(run[0], env=Doors, teacher=porter, max_episodes=320, quiet=True)
+    later = api.certify(run[0], env=Doors, teacher=porter, max_episodes=320, workers=1, quiet=True)
     (scheduler,) = later.certificate["schedulers"]
     assert later.certificate["episodes"][scheduler] > 0
 
