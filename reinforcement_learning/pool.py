@@ -158,11 +158,17 @@ class EnvPool(py_environment.PyEnvironment):
     def advance(self, action: np.ndarray, paused: np.ndarray) -> TimeStep:
         """Steps every slot that is not `paused`. One whose episode is over starts the next."""
         last = self.current_time_step()
+        moving, over = ~paused & (last.observation.seed != IDLE), last.step_type == StepType.LAST
+        if len(chosen := np.flatnonzero(moving & ~over)):  # another interpreter steps meanwhile
+            actions = action[chosen].tolist() if self.actions.discrete else action[chosen]
+            stepped = self.host.begin(self.simulators, "step", chosen.tolist(), actions)
         slots = Slots(*(array.copy() for array in last.observation))
         now = TimeStep(last.step_type.copy(), np.zeros(self._size), np.ones(self._size), slots)
-        moving, over = ~paused & (slots.seed != IDLE), last.step_type == StepType.LAST
-        self._play(now, np.flatnonzero(moving & ~over), action)
-        self._begin(now, np.flatnonzero(moving & over), self._seeds)
+        slots.step[chosen] += 1
+        ended = np.flatnonzero(moving & over)
+        if len(chosen):
+            self._take(now, chosen, stepped())
+        self._begin(now, ended, self._seeds)
         self._current_time_step = now
         return now
 
@@ -205,13 +211,7 @@ class EnvPool(py_environment.PyEnvironment):
             self._count(0, results.seconds)
             self._observe(now, started, results, None)
 
-    def _play(self, now: TimeStep, chosen: np.ndarray, action: np.ndarray) -> None:
-        if not len(chosen):
-            return
-        slots = now.observation
-        slots.step[chosen] += 1
-        actions = action[chosen].tolist() if self.actions.discrete else action[chosen]
-        results = self.simulators.step(chosen.tolist(), actions)
+    def _take(self, now: TimeStep, chosen: np.ndarray, results: Results) -> None:
         self._count(len(chosen), results.seconds)
         now.reward[chosen] = results.rewards
         self._end(now, chosen, np.array(results.terminated), np.array(results.truncated))
