@@ -114,7 +114,9 @@ class Controller:
 
 
 def find(source: str | Callable[..., Any]) -> Callable[..., Any]:
-    return import_function(source) if isinstance(source, str) else source
+    if isinstance(source, str):
+        return import_function(source)
+    return source
 
 
 def source_text(source: str | Callable[..., Any]) -> str:

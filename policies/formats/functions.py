@@ -38,7 +38,7 @@ class FunctionPolicy:
         zeros = np.zeros((1, self._observations.size), np.float32)
         answer = self._controller.probe(self._observations.unflatten(zeros)[0])
         if answer is not None:
-            check_output(answer.shape, self._actions)
+            check_output(self._widened(answer[None]).shape[1:], self._actions)
 
     def __call__(self, flat: np.ndarray, context: Context) -> np.ndarray:
         raws = self._observations.unflatten(flat) if context.raw is None else context.raw.tolist()
@@ -67,12 +67,16 @@ class FunctionPolicy:
         return [{MASK: mask} for mask in masks.astype(np.int8)]
 
     def _to_actions(self, answers: Any) -> np.ndarray:
-        if isinstance(answers, np.ndarray):
-            check_output(answers.shape[1:], self._actions)
-            return to_actions(answers.reshape(len(answers), -1), self._actions)
-        for answer in answers:
-            check_output(answer.shape, self._actions)
-        return np.concatenate([to_actions(x.reshape(1, -1), self._actions) for x in answers])
+        if not isinstance(answers, np.ndarray):
+            return np.concatenate([self._to_actions(answer[None]) for answer in answers])
+        answers = self._widened(answers)
+        check_output(answers.shape[1:], self._actions)
+        return to_actions(answers.reshape(len(answers), -1), self._actions)
+
+    def _widened(self, answers: np.ndarray) -> np.ndarray:
+        """A bare 0 is the all-zero action of several levers, as a flat index or as each one's."""
+        is_zero = answers.ndim == 1 and self._actions.categorical and not answers.any()
+        return np.zeros((len(answers), *self._actions.shape)) if is_zero else answers
 
 
 class BatchPolicy(FunctionPolicy):

@@ -10,7 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 
+from policies.loading import load_teacher
+from policies.spaces.actions import ActionLayout
+from policies.spaces.observations import ObservationLayout
+from policies.spaces.policy import Context
 from reinforcement_learning import rollout
 from reinforcement_learning.labelling.labels import Labels
 from reinforcement_learning.settings import EnvSettings
@@ -162,3 +167,12 @@ def test_what_is_no_python_is_refused(python, message):
 def test_an_environment_names_its_module_in_every_command():
     settings = EnvSettings("a.b:A-v0,c:B-v0,C-v0", import_modules=("c",))
     assert (settings.env_name, settings.import_modules) == ("A-v0,B-v0,C-v0", ("c", "a.b"))
+
+
+def test_a_bare_zero_stands_for_every_lever_and_no_other_number_does():
+    layout = ObservationLayout(spaces.Discrete(2))
+    levers, context = ActionLayout(spaces.MultiDiscrete([2, 3])), Context(*np.zeros((3, 2), int))
+    teacher = load_teacher(lambda seen: [1, 2] if seen else 0, layout, levers)
+    assert teacher(np.float32([[0], [1]]), context).tolist() == [[0, 0], [1, 2]]
+    with pytest.raises(InputError, match="the environment takes shape"):
+        load_teacher(lambda _: 1, layout, levers)
