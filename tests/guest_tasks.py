@@ -122,7 +122,7 @@ def trouble(where):
     place, _, how = (path.read_text() if path.exists() else "").partition(":")
     is_worker = "_wae_mdp" in sys.modules
     if place == where or (is_worker and place == f"a worker's {where}"):
-        if how != "is slow":
+        if "pytest" not in sys.modules:  # where nothing would end it
             helper = subprocess.Popen(["sleep", "999"])
             path.with_suffix(".pids").write_text(f"{os.getpid()} {helper.pid}")
         misbehave(how)
