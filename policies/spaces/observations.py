@@ -177,9 +177,6 @@ class ObservationLayout:
         ]
         return tf.concat(parts, 1)
 
-    def input_shapes(self) -> dict[str, tuple[int, ...]]:
-        return {name: leaf.shape for name, leaf in self._input_leaves().items()}
-
     def _input_leaves(self) -> dict[str, Leaf]:
         """One for each key of a Dict. A nested part is flat, unless it holds text."""
         parts, found = self.structure, dict[str, Leaf]()

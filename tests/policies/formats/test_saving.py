@@ -21,4 +21,4 @@ def test_a_dict_with_any_keys_saves_quietly_and_acts(tmp_path, caplog):
         observation_joint_angle=tf.constant([[0.5, -1]], tf.float64),
     )
     assert taken["action"].numpy().tolist() == [[4, 1, -2]]
-    assert list(layout.input_shapes()) == ["x_", "joint_angle"]
+    assert [spec.name for spec in layout.input_specs()] == ["x_", "joint_angle"]
