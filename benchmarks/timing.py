@@ -12,7 +12,9 @@ import psutil
 from benchmarks.pages import ROOT
 
 
-def timed(arguments: list[str], checkout: Path = ROOT) -> tuple[float, float, str]:
+def timed(
+    arguments: list[str], checkout: Path = ROOT, statuses: tuple[int, ...] = (0,)
+) -> tuple[float, float, str]:
     """Seconds, the peak memory in GB of the command and its workers together, and its output."""
     began, peak = time.monotonic(), 0
     with tempfile.TemporaryFile("w+") as output:
@@ -31,6 +33,6 @@ def timed(arguments: list[str], checkout: Path = ROOT) -> tuple[float, float, st
             except (psutil.NoSuchProcess, psutil.TimeoutExpired):
                 continue
         seconds = time.monotonic() - began
-        assert process.wait() == 0, command
+        assert process.wait() in statuses, command
         output.seek(0)
         return seconds, peak / 1e9, output.read()
