@@ -15,10 +15,14 @@ from verification.models.latent import LatentMdp, load_latent
 from verification.statistical import claims
 from verification.statistical.evidence import Evidence
 from verification.statistical.terms import read_certificate
+from wae_mdp.certification.finished_run import FinishedRun
+from wae_mdp.falsify import FalsifySettings, replay_command
 from wae_mdp.latent.model import EncoderBuilder
-from wae_mdp.pipeline import distillation, more_episodes, presets
+from wae_mdp.pipeline import distillation, more_episodes, presets, shielding
 from wae_mdp.pipeline.preparation import Extensions
 from wae_mdp.pipeline.settings import RunSettings
+from wae_mdp.safety.rare import falsification
+from wae_mdp.safety.shielding.settings import ShieldSettings
 from wae_mdp.training.objectives.base import ExtraLoss
 from wae_support import command
 from wae_support.progress import Reporter
@@ -107,6 +111,41 @@ def certify(
     return Run(
         path, more_episodes.certify(settings, _extensions(teacher, labels or {}), Reporter(quiet))
     )
+
+
+def falsify(
+    run: Run,
+    claim: str | None = None,
+    *,
+    env: Callable[..., Any] | None = None,
+    teacher: Teacher | None = None,
+    quiet: bool = False,
+    **flags: Any,
+) -> dict[str, Any]:
+    """The object that `wae_mdp.falsify --json` prints."""
+    given = _arguments(None, teacher, {}, [claim] if claim else [], flags | {"save_dir": run.path})
+    settings = command.parse(FalsifySettings, given)
+    source = FinishedRun(run.path, settings.import_modules, teacher, env, host=settings.host)
+    limits = settings.claim, settings.max_env_steps, settings.seed
+    return falsification.falsify(source, *limits, replay_command(settings), Reporter(quiet))
+
+
+def shield(
+    run: Run,
+    output: str | Path,
+    *,
+    env: Callable[..., Any] | None = None,
+    teacher: Teacher | None = None,
+    properties: Sequence[str] = (),
+    quiet: bool = False,
+    **flags: Any,
+) -> Run:
+    """Does what `wae_mdp.shield` does, and returns the new run."""
+    settings = command.parse(
+        ShieldSettings, _arguments(None, None, {}, properties, flags | {"output": output})
+    )
+    source = FinishedRun(run.path, settings.import_modules, teacher, env, host=settings.host)
+    return Run(Path(output), shielding.shield(settings, source, Reporter(quiet)))
 
 
 def _arguments(

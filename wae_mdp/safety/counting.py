@@ -1,5 +1,6 @@
 """The counted model of steps between any cells, however the steps were chosen."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,8 @@ class Visits(NamedTuple):
         return 4 * (cells | label_bits(self.labels)) + 2 * self.truncated + self.terminated
 
 
-class Counted(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Counted:
     model: LatentMdp
     keys: np.ndarray  # [S] of its states, rising
     visits: np.ndarray  # [S, A] the weight of the steps in each row

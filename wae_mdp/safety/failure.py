@@ -46,7 +46,7 @@ class Failure:
         """That of the first threshold on a probability, or else of the first probability."""
         chances = [prop for prop in claimed if prop.kind == "P" and not prop.optimum]
         first = min(chances, key=lambda prop: prop.threshold is None, default=None)
-        return first and Failure.of(first, traces)
+        return Failure.of(first, traces) if first else None
 
     @property
     def limit(self) -> float | None:
@@ -76,6 +76,7 @@ class Failure:
 
     @functools.cached_property
     def automaton(self) -> Automaton:
+        assert isinstance(self.prop.path, Formula)
         return automaton_of(self.prop.path)
 
     @property

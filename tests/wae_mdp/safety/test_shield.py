@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from tests.icy_tasks import FALLS, ICE, SLIP, STEPS
-from wae_mdp import certify, compare, replay, shield
+from wae_mdp import api, certify, compare, replay, shield
 from wae_mdp.safety.shielding import critic, synthesis
 from wae_mdp.safety.shielding.critic import backward_sums
 
@@ -22,12 +22,17 @@ def verdict(folder, teacher="run", *flags):
     return certify.main([*task, *again(teacher), f"--save_dir={folder}", "--workers=1", *flags])
 
 
-def shielding(folder, teacher="run", *flags):
-    folders = f"--save_dir={folder / 'old'}", f"--output={folder / 'new'}"
+@pytest.fixture(scope="module", autouse=True)
+def brief_learning():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(synthesis, "ROUNDS", 3)
         patch.setattr(critic, "UPDATES", 100)
-        return shield.main([*folders, *again(teacher), "--max_env_steps=50000", *flags])
+        yield
+
+
+def shielding(folder, teacher="run", *flags):
+    folders = f"--save_dir={folder / 'old'}", f"--output={folder / 'new'}"
+    return shield.main([*folders, *again(teacher), "--max_env_steps=50000", *flags])
 
 
 def certificate(folder):
@@ -107,6 +112,19 @@ def test_continuous_actions_fall_back_on_a_few_and_otherwise_pass_unchanged(tmp_
     assert (actions[:, 0] == 0.125).mean() > 0.95
     fallbacks = np.ravel(certificate(tmp_path)["shield"]["fallbacks"])
     assert len(fallbacks) <= 8 and set(actions.ravel()) <= {0.125, *np.float32(fallbacks)}
+
+
+def test_from_python_with_the_encoder_of_a_distilled_run(ladder_copy, tmp_path):
+    """To wait for one step keeps a climber from being high by step 2."""
+    given = {"teacher": "tests.toy_tasks:climb", "import_module": "tests.toy_tasks"}
+    old, claim = api.load(ladder_copy), 'P<=0.1 [F<=2 "high"]'
+    new = api.shield(old, tmp_path / "new", properties=[claim], max_env_steps=30000, **given)
+    shutil.rmtree(ladder_copy)
+    found = new.certificate["shield"]
+    assert (found["verdict"], new.exit_status) == ("safer", 0)
+    assert found["failure"]["after"] == 0 and found["overridden"] < 0.35
+    rare = api.falsify(new, claim, max_env_steps=5000, **given)
+    assert rare["lower"] <= 0.1 and rare["env_steps"] <= 5000
 
 
 def test_a_shield_that_cannot_help_says_so(tmp_path, capsys):

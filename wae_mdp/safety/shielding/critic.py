@@ -74,9 +74,9 @@ class Critic:
             at = self._sample(predicted)
             before, after = (self._values_at(seen.features, at + later) for later in (0, 1))
             after = natural(after.reshape(-1, 2)).numpy().reshape(after.shape)
-            batches = seen.features[at], before, seen.choice[at]
-            batches += rewards[at] + goes_on[at] * after, seen.is_open[at]
-            self._advantage_learner.update(batches, first)
+            inputs = seen.features[at], before, seen.choice[at]
+            targets = rewards[at] + goes_on[at] * after
+            self._advantage_learner.update((*inputs, targets, seen.is_open[at]), first)
 
     def _values_at(self, features: np.ndarray, at: np.ndarray) -> np.ndarray:
         rows = features.take(at.ravel(), axis=0, mode="clip")

@@ -88,7 +88,7 @@ class Collector:
         failed, settled = self._failure.happened(traces), self._failure.settled_at(traces)
         left = np.repeat(settled, lengths) - steps.step
         experience = Experience(
-            *(seen[name][places] for name in Experience._fields[:4]),
+            **{name: seen[name][places] for name in Experience._fields[:4]},
             reward=steps.reward.astype(np.float32),
             is_open=left > 0,
             settles=left == 1,

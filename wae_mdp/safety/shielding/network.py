@@ -60,7 +60,8 @@ class Shield(tf.Module):
         super().__init__()
         self.observations, self.actions = observations, actions = layouts
         self._horizon, self.fallbacks = horizon, fallbacks
-        self._encode, self._bits = encoder or (None, 0)
+        self._encode: Any = encoder.encode if encoder else None
+        self._bits = encoder.bits if encoder else 0
         self._encoder_variables = list(self._encode.variables) if self._encode else []
         one_hot = observations.one_hot_columns()
         self._sees_features = sees_features(observations, encoder)

@@ -2,11 +2,18 @@
 
 import dataclasses
 
+from wae_support.processes.settings import HostSettings
 from wae_support.settings import Checked, setting
 
 
 @dataclasses.dataclass(frozen=True)
 class ShieldSettings(Checked):
+    save_dir: str = setting("", "The run whose teacher is shielded.")
+    import_modules: tuple[str, ...] = setting(
+        (), "A module that the run was made with, which you trust.", flag="import_module"
+    )
+    policy_path: str | None = setting(None, "The teacher again, if it is Python code.")
+    host: HostSettings = HostSettings()
     output: str = setting("", "The folder of the new run.", once=True)
     properties: tuple[str, ...] = setting(
         (),

@@ -128,7 +128,8 @@ class Synthesis:
             self._critic.fit(Experience.joined(rounds))
         recent = Experience.joined(rounds[-COUNTED_ROUNDS:])
         aim = max(AIM * self._allowed, self._candidates[0].chance * STRIDE ** (number + 1))
-        most = self._candidates[-1].outcomes.overridden + MORE_OVERRIDES
+        # It grows with the rounds too, or a single state that is common could never be overridden.
+        most = MORE_OVERRIDES + max(self._candidates[-1].outcomes.overridden, number / ROUNDS / 2)
         solution = solving.solve(recent, self._critic.propose(recent), aim, most)
         self.shield.threshold.assign(solution.threshold)
         return solution
