@@ -122,7 +122,7 @@ def test_from_python_with_the_encoder_of_a_distilled_run(ladder_copy, tmp_path):
     shutil.rmtree(ladder_copy)
     found = new.certificate["shield"]
     assert (found["verdict"], new.exit_status) == ("safer", 0)
-    assert found["failure"]["after"] == 0 and found["overridden"] < 0.35
+    assert found["failure"]["after"] == 0 and abs(found["return"]["estimate"]) < 0.3
     rare = api.falsify(new, claim, max_env_steps=5000, **given)
     assert rare["lower"] <= 0.1 and rare["env_steps"] <= 5000
 
