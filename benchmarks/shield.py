@@ -1,4 +1,4 @@
-"""Distils each task with the defaults, shields its teacher, and fills shield.md.
+"""Gives a verdict on each teacher, shields it, and fills shield.md.
 
     PYTHONPATH=FOLDER python -m benchmarks.shield [TASK ...]
 
@@ -46,7 +46,7 @@ def run(name: str, seed: int) -> None:
     common = [f"--save_dir={old}", *code, claim]
     if not (old / "certificate.json").exists():
         task = [f"--env_name={env}", f"--label=failed: {failure}", f"--seed={seed}"]
-        measure([sys.executable, "train.py", *task, *common], old.with_suffix(".log"))
+        measure([sys.executable, "-m", "wae_mdp.certify", *task, *common], old.with_suffix(".log"))
     command = [sys.executable, "-m", "wae_mdp.shield", *common, f"--output={old}-shielded"]
     cost = measure([*command, "--overwrite"], old.with_suffix(".shield.log"))
     old.with_suffix(".json").write_text(json.dumps(cost))

@@ -53,6 +53,6 @@ class _LogBar:
     def update(self, count: int = 1) -> None:
         self.n += count
         if (now := time.monotonic()) - self._said >= LOG_SECONDS:
-            self._said, of = now, f" of {self.total}" if self.total else ""
+            self._said, of = now, f" of {self.total}" if self.n <= (self.total or 0) else ""
             done = f"{self.n}{of} {self._unit}s in {now - self._began:.0f} s"
             self._say(f"{self._what}: {done}{self._postfix}")

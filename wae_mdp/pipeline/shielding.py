@@ -23,7 +23,7 @@ from wae_mdp.pipeline.more_episodes import MAX_EPISODES
 from wae_mdp.pipeline.settings import RunSettings
 from wae_mdp.safety.failure import Failure
 from wae_mdp.safety.shielding import effect
-from wae_mdp.safety.shielding.network import Encoder
+from wae_mdp.safety.shielding.network import MAX_FEATURES, Encoder, needs_encoder
 from wae_mdp.safety.shielding.saved import Shielded, save_shield
 from wae_mdp.safety.shielding.settings import ShieldSettings
 from wae_mdp.safety.shielding.synthesis import Synthesis
@@ -145,8 +145,13 @@ def _task(
 
 
 def _encoder(evidence: Evidence, player: Player) -> Encoder | None:
-    if "latent" not in evidence.policies:
+    if not needs_encoder(player.pool.observations):
         return None
+    if "latent" not in evidence.policies:
+        raise InputError(
+            f"a shield sees more than {MAX_FEATURES} features only through the run's encoder; "
+            "distil the run first, with train.py"
+        )
     return Encoder(player.model("latent").signature("encode"), evidence.facts["model"]["bits"])
 
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tests.icy_tasks import FALLS, ICE, SLIP, STEPS
 from wae_mdp import api, certify, compare, replay, shield
-from wae_mdp.safety.shielding import critic, synthesis
+from wae_mdp.safety.shielding import critic, network, synthesis
 from wae_mdp.safety.shielding.critic import backward_sums
 
 CLAIM = '--property=P<=0.1 [F "fell"]'
@@ -114,8 +114,9 @@ def test_continuous_actions_fall_back_on_a_few_and_otherwise_pass_unchanged(tmp_
     assert len(fallbacks) <= 8 and set(actions.ravel()) <= {0.125, *np.float32(fallbacks)}
 
 
-def test_from_python_with_the_encoder_of_a_distilled_run(ladder_copy, tmp_path):
+def test_from_python_with_the_encoder_of_a_distilled_run(ladder_copy, tmp_path, monkeypatch):
     """To wait for one step keeps a climber from being high by step 2."""
+    monkeypatch.setattr(network, "MAX_FEATURES", 2)
     given = {"teacher": "tests.toy_tasks:climb", "import_module": "tests.toy_tasks"}
     old, claim = api.load(ladder_copy), 'P<=0.1 [F<=2 "high"]'
     new = api.shield(old, tmp_path / "new", properties=[claim], max_env_steps=30000, **given)

@@ -17,10 +17,9 @@ from policies.spaces.observations import ObservationLayout
 from wae_mdp.latent.distributions import unpack
 from wae_mdp.safety.shielding.saved import arguments, input_names
 from wae_support.batching import in_chunks
-from wae_support.errors import InputError
 
 HIDDEN, OUTCOMES = (64, 64), 2
-MAX_FEATURES = 600  # past these, the shield sees only the encoder's code
+MAX_FEATURES = 600  # past these, the shield sees the code of the run's encoder in their place
 MAX_LOGIT = 16.0
 FIRST_LOGIT = -2.0
 BIT_SCALE = 0.5  # in place of the deviation, which is tiny for a rare value
@@ -63,11 +62,9 @@ class Shield(tf.Module):
         self._encode: Any = encoder.encode if encoder else None
         self._bits = encoder.bits if encoder else 0
         self._encoder_variables = list(self._encode.variables) if self._encode else []
-        one_hot = observations.one_hot_columns()
-        self._sees_features = sees_features(observations, encoder)
         self._categorical = np.r_[
-            one_hot if self._sees_features else one_hot[:0],
-            np.ones(self._bits + 1, bool),
+            np.ones(self._bits, bool) if encoder else observations.one_hot_columns(),
+            True,  # the step, as a share of the horizon
             np.zeros(0 if actions.discrete else math.prod(actions.shape), bool),
         ]
         self.size, self.choices = len(self._categorical), len(fallbacks) + (not actions.discrete)
@@ -95,10 +92,11 @@ class Shield(tf.Module):
 
     def _features(self, steps: tf.Tensor, actions: tf.Tensor, *parts: tf.Tensor) -> tf.Tensor:
         layout = self.observations
-        found = [layout.features(layout.flatten_tensors(parts))] if self._sees_features else []
         if self._encode:
             named = {spec.name: x for spec, x in zip(layout.input_specs(), parts, strict=True)}
-            found.append(unpack(self._encode(**named)["state"], self._bits))
+            found = [unpack(self._encode(**named)["state"], self._bits)]
+        else:
+            found = [layout.features(layout.flatten_tensors(parts))]
         found.append(tf.cast(steps, tf.float32)[:, None] / self._horizon)
         if not self.actions.discrete:
             width = math.prod(self.actions.shape)
@@ -174,11 +172,6 @@ def natural(predicted: tf.Tensor) -> tf.Tensor:
     return tf.stack([tf.sigmoid(predicted[:, 0]), predicted[:, 1]], 1)
 
 
-def sees_features(observations: ObservationLayout, encoder: Encoder | None) -> bool:
-    few = len(observations.one_hot_columns()) <= MAX_FEATURES
-    if not (few or encoder):
-        raise InputError(
-            f"a shield sees more than {MAX_FEATURES} features only through the run's encoder; "
-            "distil the run first, with train.py"
-        )
-    return few
+def needs_encoder(observations: ObservationLayout) -> bool:
+    """Otherwise the shield does without it: a code's jumps hide what one action changes."""
+    return len(observations.one_hot_columns()) > MAX_FEATURES

@@ -14,7 +14,7 @@ from wae_mdp.safety.shielding import solving
 from wae_mdp.safety.shielding.critic import Critic
 from wae_mdp.safety.shielding.experience import Collector, Experience, Outcomes
 from wae_mdp.safety.shielding.fallbacks import fallbacks
-from wae_mdp.safety.shielding.network import Encoder, Shield, sees_features
+from wae_mdp.safety.shielding.network import Encoder, Shield
 from wae_support.errors import InputError
 from wae_support.progress import Reporter
 
@@ -27,6 +27,7 @@ UNSTATED_LIMIT = 0.25  # of the teacher's chance of failure, for a property with
 STRIDE = 0.4  # each round aims at this share of the last one's aim, until it reaches the final one
 # The failures that a shield at the aim would have: in a round, and before it is chosen.
 ROUND_FAILURES, CHOSEN_FAILURES, MIN_ROUND_EPISODES = 8, 12, 1000
+PRIOR_FAILURES, MAX_OPTIMISM = 4, 3  # in the correction of the aim by what was played
 MORE_OVERRIDES = 0.15  # as a share of the steps, that one round may add
 MAX_NUMBERS = 40_000_000  # features that are kept, of the latest rounds
 
@@ -54,7 +55,6 @@ class Synthesis:
         self._task, self._failure, self._seed, self._budget = task, failure, seed, budget
         self._played, self._last_step = 0, task.pool.steps_taken + budget
         pool, rng = task.pool, np.random.default_rng([seed, Purpose.SHIELD])
-        sees_features(pool.observations, encoder)
         count = int(np.clip(PILOT_SHARE * budget / pool.horizon, 2, PILOT_EPISODES))
         pilot = rollout.play(pool, task.teacher, self._seeds(count))
         if not failure.settled_at(make_traces(pilot, pool.labels.names)).any():
@@ -128,11 +128,21 @@ class Synthesis:
             self._critic.fit(Experience.joined(rounds))
         recent = Experience.joined(rounds[-COUNTED_ROUNDS:])
         aim = max(AIM * self._allowed, self._candidates[0].chance * STRIDE ** (number + 1))
+        aim /= self._optimism()
         # It grows with the rounds too, or a single state that is common could never be overridden.
         most = MORE_OVERRIDES + max(self._candidates[-1].outcomes.overridden, number / ROUNDS / 2)
         solution = solving.solve(recent, self._critic.propose(recent), aim, most)
         self.shield.threshold.assign(solution.threshold)
         return solution
+
+    def _optimism(self) -> float:
+        """How many times as often the latest shields failed as their models said."""
+        latest = [(c.outcomes.failed, c.solution) for c in self._candidates[-2:]]
+        seen = sum(failed.sum() for failed, solution in latest if solution)
+        expected = sum(len(failed) * solution.chance for failed, solution in latest if solution)
+        return float(
+            np.clip((seen + PRIOR_FAILURES) / (expected + PRIOR_FAILURES), 1, MAX_OPTIMISM)
+        )
 
     def _choose(self, reporter: Reporter) -> Candidate:
         """Whichever leads plays more, until it leads on enough episodes or the steps run out."""
