@@ -62,14 +62,14 @@ def _falsify(settings: FalsifySettings) -> int:
             settings.claim,
             settings.max_env_steps,
             settings.seed,
-            _replay_command(settings),
+            replay_command(settings),
             Reporter(),
         )
     print(json.dumps(entry, indent=1) if settings.json else conclusion.in_words(entry))
     return exit_status([entry])
 
 
-def _replay_command(settings: FalsifySettings) -> list[str]:
+def replay_command(settings: FalsifySettings) -> list[str]:
     """It names again all code that the run needs."""
     flags = [f for f in command.changed_arguments(settings) if command.name_of(f) in _FOR_REPLAY]
     return ["python", "-m", "wae_mdp.replay", *flags, "--policy=teacher"]
