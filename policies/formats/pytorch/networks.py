@@ -15,7 +15,7 @@ from policies.formats.pytorch.failures import reported
 from wae_support.errors import InputError
 
 BUFFER = "buffer:"  # starts the name of a state that the module keeps in itself
-# A program that was exported for batches of less than the first size always gets one size.
+# A program whose batch has a limit below MAX_BATCH always gets that many rows, or FIXED_BATCH.
 MAX_BATCH, FIXED_BATCH = 2**20, 256
 
 
@@ -124,7 +124,7 @@ def _whole_module(path: str) -> Any:
 
 
 def _parameters(module: Any) -> dict[str, bool]:
-    """Whether each is an option. One whose default is None may be a state, and so is none."""
+    """Whether each is an option with a plain default. A default of None may hide a state."""
     if isinstance(module, torch.jit.ScriptModule):
         defaults = {x.name: x.default_value for x in module.forward.schema.arguments[1:]}
     else:
