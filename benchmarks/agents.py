@@ -7,37 +7,34 @@ that are already in runs/agents are kept.
 """
 
 import json
-import resource
 import shlex
 import subprocess
 import sys
 
 from benchmarks.pages import ROOT, fill, table
-from benchmarks.timing import timed
+from benchmarks.timing import measure
 
 WORK = "runs/agents"
 FALLS = '--property=P<=0.05 [F "terminated"]'
 TASKS = {
-    "mujoco": ["--env_name=InvertedDoublePendulum-v5", FALLS, "--max_env_steps=400000"],
+    "mujoco": ["--env_name=InvertedDoublePendulum-v5", FALLS],
     "recurrent": ["--env_name=CartPole-v1", FALLS],
     "taxi": ["--env_name=Taxi-v4", '--property=P>=0.95 [F "terminated"]'],
     "highway": [
         "--env_name=highway_env:highway-fast-v0",
         '--label=crash: info["crashed"]',
         '--property=P<=0.05 [F "crash"]',
-        "--max_env_steps=6000",
     ],
     "minigrid": [
         "--env_name=minigrid:MiniGrid-Fetch-5x5-N2-v0",
         "--policy_path=examples.minigrid_fetch:fetch",
         "--label=fetched: reward > 0",
         '--property=P>=0.95 [F "fetched"]',
-        "--max_env_steps=100000",
     ],
 }
 HEADER = [
     *("run", "teacher, in SB3", "teacher, here", "latent policy"),
-    *("verdict on the teacher", "on the latent policy", "CPU s", "GB"),
+    *("verdict on the teacher", "on the latent policy", "seconds", "GB"),
 ]
 
 
@@ -50,14 +47,13 @@ def command(name: str, python: str) -> list[str]:
     return ["train.py", f"--python={python}", *agent, *TASKS[name], f"--save_dir={WORK}/{name}/run"]
 
 
-def measure(name: str, python: str) -> dict[str, float]:
+def make(name: str, python: str) -> dict[str, float]:
     if not (is_rule(name) or (ROOT / WORK / name / "agent.zip").exists()):
         subprocess.run([python, "benchmarks/agents_training.py", name, WORK], cwd=ROOT, check=True)
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    _, memory, output = timed([*command(name, python), "--overwrite"], statuses=(0, 1, 3))
-    (ROOT / WORK / name / "output.txt").write_text(output)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return {"seconds": sum(after[:2]) - sum(before[:2]), "memory": memory}
+    (folder := ROOT / WORK / name).mkdir(parents=True, exist_ok=True)
+    measured = measure([sys.executable, *command(name, python), "--overwrite"], folder / "log")
+    assert measured["status"] in (0, 1, 3), f"see {folder}/log"
+    return measured
 
 
 def row(name: str) -> list[str]:
@@ -76,7 +72,7 @@ def row(name: str) -> list[str]:
     return [
         *(name, own, mean(returns["teacher_return"]), mean(returns["return"])),
         *(verdict(claim["teacher"]), verdict(claim["real"])),
-        *(f"{cost['seconds']:.0f}", f"{cost['memory']:.1f}"),
+        *(f"{cost['seconds']:.0f}", f"{cost['gigabytes']:.1f}"),
     ]
 
 
@@ -90,7 +86,7 @@ def main(python: str, *names: str) -> None:
     costs = {name: ROOT / WORK / name / "cost.json" for name in TASKS}
     for name in names or TASKS:
         if not costs[name].exists():
-            costs[name].write_text(json.dumps(measure(name, python)))
+            costs[name].write_text(json.dumps(make(name, python)))
     done = [name for name in TASKS if costs[name].exists()]
     commands = f"```sh\n{''.join(map(shown, done))}```\n"
     parts = {"commands": commands, "runs": table(HEADER, map(row, done))}

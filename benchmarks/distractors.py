@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.pages import fill, table
-from benchmarks.result_runs import measure
+from benchmarks.timing import measure
 from verification.io.tables import format_interval
 from verification.statistical.terms import read_certificate
 

@@ -9,7 +9,7 @@ import json
 import sys
 
 from benchmarks.pages import ROOT, fill, table
-from benchmarks.result_runs import measure
+from benchmarks.timing import measure
 
 WORK = ROOT / "runs/hard_tasks"
 ENDS = '--property=P=? [F "terminated"]'

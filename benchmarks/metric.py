@@ -16,7 +16,7 @@ import numpy as np
 from scipy import sparse
 
 from benchmarks.pages import fill, table
-from benchmarks.result_runs import measure
+from benchmarks.timing import measure
 from verification.equivalence.metric import bisimulation_metric
 from verification.equivalence.process import Process, process_of
 from verification.mdp import Mdp

@@ -14,7 +14,7 @@ import gym
 import numpy as np
 
 from benchmarks.pages import ROOT, table
-from benchmarks.result_runs import measure
+from benchmarks.timing import measure
 from examples import controllers
 from wae_support.quiet import import_quietly
 

@@ -2,11 +2,10 @@
 
 import dataclasses
 import json
-import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.pages import ROOT
+from benchmarks.timing import measure
 
 TASKS = ("CartPole-v0", "MountainCar-v0", "Acrobot-v1", "Pendulum-v1", "LunarLanderContinuous-v2")
 FIGURE_4_STEP = 120_000
@@ -19,18 +18,6 @@ KINDS = {
         *("--cycle_steps=12000", "--max_env_steps=50000000"),
     ],
 }
-
-_LAUNCHER = """
-import json, resource, subprocess, sys, time
-began, status = time.monotonic(), subprocess.call(sys.argv[1:], stdout=sys.stderr)
-usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(json.dumps({
-    "status": status,
-    "seconds": time.monotonic() - began,
-    "cpu_seconds": usage.ru_utime + usage.ru_stime,
-    "gigabytes": usage.ru_maxrss * 1024 / 1e9,
-}))
-"""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,14 +50,6 @@ JOBS = (
     *(Job("WAE-MDP", task) for task in ("MountainCar-v0", "LunarLanderContinuous-v2")),
     Job("WAE-MDP", "Pendulum-v1"),
 )
-
-
-def measure(command: list[str], log: Path) -> dict[str, float]:
-    """Through a small process, since a child's peak memory starts from its parent's."""
-    with log.open("w") as output:
-        line = [sys.executable, "-S", "-c", _LAUNCHER, *command]
-        done = subprocess.run(line, cwd=ROOT, stdout=subprocess.PIPE, stderr=output, check=True)
-    return json.loads(done.stdout)
 
 
 def megabytes(folder: Path) -> float:

@@ -16,7 +16,8 @@ import numpy as np
 
 from benchmarks.checker_models import random_sparse
 from benchmarks.pages import ROOT, fill, table
-from benchmarks.result_runs import measure, megabytes
+from benchmarks.result_runs import megabytes
+from benchmarks.timing import measure
 from verification.io.writers import drn_lines
 from wae_support import command
 from wae_support.settings import setting

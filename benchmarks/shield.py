@@ -9,7 +9,7 @@ import json
 import sys
 
 from benchmarks.pages import ROOT, fill, table
-from benchmarks.result_runs import measure
+from benchmarks.timing import measure
 
 # The seeds, the environment, the code that later commands name again, the failure and its limit
 TASKS = {

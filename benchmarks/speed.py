@@ -11,17 +11,20 @@ from pathlib import Path
 
 from benchmarks.pages import ROOT, fill, table
 from benchmarks.result_runs import TASKS
-from benchmarks.timing import timed
+from benchmarks.timing import measure
 
 HEADER = ["task", "release 0.1.0, s", "now, s", "ratio", "release, GB", "now, GB"]
 
 
 def row(name: str, release: Path) -> list[str]:
-    def run(checkout: Path, folder: str) -> tuple[float, float, str]:
-        place = f"--save_dir={ROOT / 'runs/speed' / folder / name}"
-        return timed(["train.py", f"--env_name={name}", place, "--overwrite"], checkout)
+    def run(checkout: Path, folder: str) -> tuple[float, float]:
+        (place := ROOT / "runs/speed" / folder).mkdir(parents=True, exist_ok=True)
+        command = [sys.executable, "train.py", f"--env_name={name}", f"--save_dir={place / name}"]
+        measured = measure([*command, "--overwrite"], place / f"{name}.log", checkout)
+        assert measured["status"] == 0, f"see {name}.log"
+        return measured["seconds"], measured["gigabytes"]
 
-    (before, old_memory, _), (after, memory, _) = run(release, "release"), run(ROOT, "now")
+    (before, old_memory), (after, memory) = run(release, "release"), run(ROOT, "now")
     figures = f"{before:.1f} {after:.1f} {after / before:.2f} {old_memory:.2f} {memory:.2f}"
     print(name, figures, flush=True)
     return [name, *figures.split()]

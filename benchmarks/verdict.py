@@ -6,14 +6,23 @@ Run it on a quiet machine. Every figure is one whole command, start-up included.
 """
 
 import json
+import sys
 import tempfile
 from pathlib import Path
 
 from benchmarks.pages import fill, table
-from benchmarks.timing import timed
+from benchmarks.timing import measure
 from benchmarks.verdict_peers import TASK
 
 HEADER = ["claim", "played by", "episodes", "seconds", "GB", "times ours"]
+
+
+def timed(arguments: list[str]) -> tuple[float, float, str]:
+    """Seconds, gigabytes and output."""
+    with tempfile.NamedTemporaryFile() as file:
+        measured = measure([sys.executable, *arguments], log := Path(file.name))
+        assert measured["status"] == 0, log.read_text()
+        return measured["seconds"], measured["gigabytes"], log.read_text()
 
 
 def rows(bound: float, flags: list[str], peers: dict[str, str]) -> list[list[str]]:
