@@ -83,7 +83,7 @@ class _Interrupter(threading.Thread):
     def __init__(self) -> None:
         super().__init__(name="wae-mdp hangs", daemon=True)
         self._watch, self._message = Watch(activity.record), ""
-        signal.signal(signal.SIGURG, self._stop)
+        signal.signal(signal.SIGURG, self._interrupt)
 
     def run(self) -> None:
         main = threading.main_thread()
@@ -94,7 +94,7 @@ class _Interrupter(threading.Thread):
             time.sleep(POLL_SECONDS)
         activity.record[KIND] = CLOSING  # a thread of the simulator may keep Python from ending
 
-    def _stop(self, _: int, frame: Any) -> None:
+    def _interrupt(self, _: int, frame: Any) -> None:
         if self._message and self._watch.is_in_same_call() and activity.is_in_this_thread():
             raise activity.Stopped(self._message)
 

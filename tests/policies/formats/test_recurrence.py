@@ -71,6 +71,36 @@ def test_a_running_sum_in_onnx(tmp_path, signature, batch):
     assert (teacher.batch, teacher.has_memory) == (batch, True)
 
 
+def test_a_state_without_a_batch_axis_is_still_each_episodes_own(tmp_path):
+    signature = "(float[B,3] x, float[1] h) => (float[B,3] y, float[1] hn)"
+    body = "y = Add(x, h) hn = Add(h, one)"
+    teacher = onnx_teacher(tmp_path, signature, body, constants="<float[1] one = {1}>")
+    counted = np.concatenate([episode + np.arange(len(episode))[:, None] for episode in EPISODES])
+    np.testing.assert_allclose(interleaved(teacher), counted, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("signature", "constants", "body"),
+    [
+        ("(float[] x) => (float[] q)", "", "q = Identity(x)"),
+        ("(float[b,3] x) => (float[b,3] q)", "<int64[2] s = {1,3}>", "q = Reshape(x, s)"),
+        (
+            "(float[b,3] x) => (int64 a)",
+            "<int64[1] s = {-1}>",
+            "f = Reshape(x, s) a = ArgMax<keepdims=0>(f)",
+        ),
+        (
+            "(float[b,3] x, double[b] state_ins) => (float[b,3] q, double[b] state_outs)",
+            "",
+            "q = Identity(x) state_outs = Identity(state_ins)",
+        ),
+    ],
+)
+def test_onnx_files_as_exporters_write_them(tmp_path, signature, constants, body):
+    teacher = onnx_teacher(tmp_path, signature, body, actions=THREE, constants=constants)
+    assert np.array_equal(interleaved(teacher), np.concatenate(EPISODES).argmax(1))
+
+
 @pytest.mark.parametrize("time", ["T", "1"])
 @pytest.mark.parametrize("names", [("h0", "c0", "hn", "cn"), ("a1", "a2", "b7", "b8")])
 def test_an_lstm_as_pytorch_exports_it(tmp_path, time, names):

@@ -1,15 +1,12 @@
 """Spaces, versions of gym and layouts of files that users bring, from the flags to a verdict."""
 
 import gym
-import gymnasium
 import numpy as np
-import onnx
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from policies.formats.binding import as_policy, to_actions
-from policies.formats.model_files import open_model
+from policies.formats.binding import to_actions
 from policies.spaces.actions import ActionLayout
 from policies.spaces.observations import ObservationLayout
 from reinforcement_learning import rollout
@@ -118,34 +115,3 @@ def test_a_used_walker_plays_as_a_new_one(suite):
 def test_an_id_may_name_its_module():
     env = presets.parse(["--env_name=tests.kiln_tasks:Kiln-v0"]).env
     assert (env.env_name, env.import_modules) == ("Kiln-v0", ("tests.kiln_tasks",))
-
-
-def onnx_teacher(tmp_path, graph):
-    header = '<ir_version: 8, opset_import: ["" : 17]>'
-    onnx.save(onnx.parser.parse_model(header + graph), tmp_path / "teacher.onnx")
-    actions = ActionLayout(gymnasium.spaces.Discrete(2))
-    model = open_model(tmp_path / "teacher.onnx", actions)
-    return as_policy(model, ObservationLayout(Kiln.observation_space), actions)
-
-
-@pytest.mark.parametrize(
-    "graph",
-    [
-        "g (float[] x) => (float[] q) { q = Identity(x) }",
-        "g (float[b,2] x) => (float[b,2] q) <int64[2] s = {1,2}> { q = Reshape(x, s) }",
-        """g (float[b,2] x) => (int64 a) <int64[1] s = {-1}> {
-            f = Reshape(x, s) a = ArgMax<keepdims=0>(f) }""",
-        """g (float[b,2] x, double[b] state_ins) => (float[b,2] q, double[b] state_outs) {
-            q = Identity(x) state_outs = Identity(state_ins) }""",
-    ],
-)
-def test_onnx_files_as_exporters_write_them(graph, tmp_path):
-    rows = np.random.default_rng(0).random((9, 2), np.float32)
-    assert np.array_equal(onnx_teacher(tmp_path, graph)(rows, None), rows.argmax(1))
-
-
-def test_an_onnx_file_that_reads_its_state_is_refused(tmp_path):
-    graph = """g (float[b,2] x, float[1] state_ins) => (float[b,2] q, float[1] state_outs) {
-        q = Add(x, state_ins) state_outs = Neg(state_ins) }"""
-    with pytest.raises(InputError, match="recurrent"):
-        onnx_teacher(tmp_path, graph)
