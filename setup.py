@@ -20,21 +20,20 @@ COMMANDS = {
     "train-teacher": "reinforcement_learning.train_teacher",
 }
 EXTRAS = {
-    "gymnasium": ["gymnasium>=1.0"],
-    "onnx": ["onnxruntime>=1.17", "onnx>=1.15"],
-    "envpool": ["envpool>=0.8", "gymnasium>=1.0"],
-    "dmc": ["dm-control>=1.0.20", "av>=12"],
-    "ray": ["ray[tune]>=2.50", "pyarrow<20", "optuna>=4", "matplotlib>=3.8"],
-    "benchmarks": ["matplotlib>=3.8", "stormpy>=2", "pydsmc>=0.3", "psutil>=5"],
+    "gymnasium": ["gymnasium>=1.4"],
+    "onnx": ["onnxruntime>=1.32", "onnx>=1.24"],
+    "envpool": ["envpool>=1.4", "gymnasium>=1.4"],
+    "dmc": ["dm-control>=1.0.54", "av>=19"],
+    "ray": ["ray[tune]>=2.61", "optuna>=5.1", "matplotlib>=3.11"],
+    "benchmarks": ["matplotlib>=3.11", "stormpy>=2", "pydsmc>=0.3.9", "psutil>=7"],
 }
 EXTRAS["test"] = [
     *(requirement for name, extra in EXTRAS.items() if name != "envpool" for requirement in extra),
-    "pytest>=8",
-    "pytest-xdist>=3.8",
-    "hypothesis>=6",
-    "psutil>=5",
-    "ruff~=0.17.8",
-    "mypy~=1.10.1",
+    "pytest>=9.2",
+    "pytest-xdist>=3.9",
+    "hypothesis>=6.179",
+    "ruff~=0.17.9",
+    "mypy~=2.5.0",
 ]
 
 setup(
@@ -43,7 +42,7 @@ setup(
     description="Distil an RL policy into a small latent MDP, model-check it, and certify it",
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
-    python_requires="==3.11.*",
+    python_requires="==3.14.*",  # TensorFlow has no build for a later one
     packages=[*find_packages(include=[f"{name}*" for name in PACKAGES]), "wae_support.flags"],
     package_dir={"wae_support.flags": "flags"},
     package_data={
@@ -52,29 +51,31 @@ setup(
         "wae_mdp.report": ["templates/*"],
     },
     install_requires=[
-        "tensorflow~=2.15.1",
-        "tensorflow-probability~=0.23.0",
+        "tensorflow~=2.22.1",
+        "tf-keras~=2.22.0",  # Keras 2, which TensorFlow Probability and TF-Agents are built on
+        "tensorboard>=2.22",
+        "tensorflow-probability~=0.25.0",
         "tf-agents==0.19.0",
-        "gym==0.23.0",
-        "numpy>=1.26,<2",
-        "absl-py>=2",
-        "box2d>=2.3.10",
-        "dm-tree>=0.1.8",
-        "h5py>=3",
-        "protobuf>=3.20",
-        "scipy>=1.12",
-        "POT~=0.9.5",  # we call its compiled solver, which a later series may change
-        "numba>=0.59",
-        "lark>=1.1",
-        "typing-extensions>=4.5",
-        "tqdm>=4.66",
+        "gym==0.23.0",  # the last whose interface TF-Agents knows
+        "pygame-ce>=2.5.9",
+        "box2d-py>=2.3.8",
+        "numpy>=2.5",
+        "absl-py>=2.5",
+        "dm-tree>=0.1.10",
+        "h5py>=3.15",
+        "protobuf>=7",
+        "scipy>=1.18",
+        "POT~=0.9.7",  # we call its compiled solver, which a later series may change
+        "numba>=0.68",
+        "lark>=1.3",
+        "tqdm>=4.70",
         "jinja2>=3.1",
         "pyyaml>=6",
-        "filelock>=3.13",
-        "setuptools<80",  # TensorBoard 2.15 imports pkg_resources
+        "filelock>=4.7",
     ],
     extras_require=EXTRAS,
     entry_points={
-        "console_scripts": [f"wae-mdp-{name} = {module}:main" for name, module in COMMANDS.items()]
+        "console_scripts": [f"wae-mdp-{name} = {module}:main" for name, module in COMMANDS.items()],
+        "gym.envs": ["__root__ = reinforcement_learning.tasks.promotion:plug_in"],
     },
 )

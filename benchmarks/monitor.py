@@ -81,7 +81,7 @@ def exact_risks(task: Any, teacher: Callable, played: Played) -> np.ndarray:
         return sum(p * risk(after, step + 1) for p, after in task.outcomes(state, teacher(state)))
 
     states = map(tuple, played.observations[:, :3].astype(int).tolist())
-    return np.array(list(map(risk, states, played.steps.tolist())))
+    return np.array(list(map(risk, states, played.steps.tolist(), strict=True)))
 
 
 def alarm_cells(played: Played, alarms: np.ndarray) -> list[str]:

@@ -48,13 +48,13 @@ class Transitions(NamedTuple):
     def next_observation(self) -> np.ndarray:
         return self.rows[self.target]
 
-    def take(self, index: Any) -> "Transitions":
+    def take(self, index: Any) -> Transitions:
         """It shares all the rows."""
         columns: list[Any] = [None if column is None else column[index] for column in self[1:]]
         return Transitions(self.rows, *columns)
 
     @staticmethod
-    def joined(parts: Sequence["Transitions"]) -> "Transitions":
+    def joined(parts: Sequence[Transitions]) -> Transitions:
         if len(parts) == 1:
             return parts[0]
         rows = [part.rows for part in parts]
@@ -102,15 +102,15 @@ class Episodes:
         """[N] what the policy was given at each step."""
         return draws(self.steps.seed, self.steps.step)
 
-    def join(self, other: "Episodes") -> "Episodes":
+    def join(self, other: Episodes) -> Episodes:
         return Episodes.joined([self, other])
 
     @staticmethod
-    def joined(parts: Sequence["Episodes"]) -> "Episodes":
+    def joined(parts: Sequence[Episodes]) -> Episodes:
         seeds, lengths, steps = zip(*((p.seeds, p.lengths, p.steps) for p in parts), strict=True)
         return Episodes(np.concatenate(seeds), np.concatenate(lengths), Transitions.joined(steps))
 
-    def between(self, first: int, stop: int) -> "Episodes":
+    def between(self, first: int, stop: int) -> Episodes:
         begin, end = np.r_[0, np.cumsum(self.lengths)][[first, stop]]
         steps, own = self.steps.take(slice(begin, end)), slice(begin + first, end + stop)
         steps = steps._replace(

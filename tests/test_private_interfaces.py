@@ -5,7 +5,6 @@ import gymnasium
 import numpy as np
 import pytest
 import tensorflow as tf
-import typing_extensions
 from gym.envs.box2d.lunar_lander import LunarLander
 
 from policies.formats.saved_models import fast_call
@@ -40,13 +39,3 @@ def test_the_lander_still_calls_the_methods_that_are_replaced():
     assert not lander.particles
     lander.reset(seed=0)
     assert lander.world is not world
-
-
-def test_tensorflows_proxies_can_be_checked_against_a_protocol():
-    @typing_extensions.runtime_checkable
-    class Keyed(typing_extensions.Protocol):
-        def no_such_method(self): ...
-
-    module = tf.Module()
-    module.tracked = {"a": 1}
-    assert not isinstance(module.tracked, Keyed)

@@ -44,7 +44,7 @@ class Question(Checked):
         choices=("latent", "teacher", "both"),
     )
 
-    def load(self) -> "ModelInput":
+    def load(self) -> ModelInput:
         from verification.sources import load_input
 
         return load_input(self.model, self.properties, self.property_files, self.deployed)
@@ -132,7 +132,7 @@ def _check_outputs(settings: Settings) -> None:
         raise InputError("--values and --scheduler name the same file")
 
 
-def _answer(settings: Settings, source: "ModelInput", watch: "Watch") -> tuple[list, list[dict]]:
+def _answer(settings: Settings, source: ModelInput, watch: Watch) -> tuple[list, list[dict]]:
     """The checker's results, where they are needed, and the entries to print."""
     from verification.io import answers
     from verification.solvers.checking import check
@@ -145,15 +145,13 @@ def _answer(settings: Settings, source: "ModelInput", watch: "Watch") -> tuple[l
             results.append(check(source.model_of(prop), prop, **options))
     watch.subject = ""
     if not source.evidence:
-        return results, list(map(answers.entry, source.properties, results))
+        return results, list(map(answers.entry, source.properties, results, strict=True))
     return results, claims.answer(
         source.evidence, source.properties, deployed=settings.deployed, **options
     )
 
 
-def _add_paths(
-    settings: Settings, source: "ModelInput", entries: list[dict], watch: "Watch"
-) -> None:
+def _add_paths(settings: Settings, source: ModelInput, entries: list[dict], watch: Watch) -> None:
     """Paths follow the optimal scheduler, which a check that was stopped has not found."""
     from verification.io import answers
 

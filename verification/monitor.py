@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from verification.statistical.traces import Traces
 
 
-def evaluate(prop: Property, traces: "Traces", *, discount: float = 1.0) -> np.ndarray:
+def evaluate(prop: Property, traces: Traces, *, discount: float = 1.0) -> np.ndarray:
     """float64 [N], the value of each episode. `discount` applies to P only."""
     for name in prop.labels:
         if name not in (known := (*traces.label_names, *BUILT_IN_LABELS)):
@@ -48,7 +48,7 @@ def value_range(
     return float(min(low * fewest, low * most)), float(highest)
 
 
-def _reward_sums(path: RewardFormula, traces: "Traces", rewards: Any) -> np.ndarray:
+def _reward_sums(path: RewardFormula, traces: Traces, rewards: Any) -> np.ndarray:
     lengths = np.asarray(traces.lengths, np.int64)
     ends = np.full(len(lengths), np.inf if path.steps is None else path.steps)
     if path.goal is not None:
@@ -63,12 +63,13 @@ def _reward_sums(path: RewardFormula, traces: "Traces", rewards: Any) -> np.ndar
     return sums if path.goal is None else np.where(np.isinf(ends), np.inf, sums)
 
 
-def _goal_steps(automaton: Automaton, traces: "Traces") -> np.ndarray:
+def _goal_steps(automaton: Automaton, traces: Traces) -> np.ndarray:
     """float64 [N]: the step of each episode's goal, or infinity where the automaton rejects."""
     lengths = np.asarray(traces.lengths, np.int64)
     lasts = np.cumsum(lengths + 1) - 1
     own = dict(zip(traces.label_names, traces.labels.T, strict=True))
-    letters = automaton.letters(dict.fromkeys(BUILT_IN_LABELS, False) | own, len(traces.labels))
+    absent: dict[str, Any] = dict.fromkeys(BUILT_IN_LABELS, False)
+    letters = automaton.letters(absent | own, len(traces.labels))
     states, steps = _run(automaton, letters, lasts - lengths, lengths)
     last = {name: held[lasts] for name, held in own.items()}
     at_end = ending_labels(last, traces.terminated, traces.truncated)

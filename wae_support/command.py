@@ -13,7 +13,7 @@ import types
 import typing
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from absl import flags
 
@@ -22,8 +22,6 @@ from wae_support.files import read_text
 from wae_support.processes.supervisor import supervised
 from wae_support.quiet import without_absl_warnings
 from wae_support.settings import flag_name
-
-T = TypeVar("T")
 
 MAX_FLAGFILE_DEPTH = 16
 _DEFINERS = {
@@ -35,7 +33,7 @@ _DEFINERS = {
 }
 
 
-def run(
+def run[T](
     doc: str | None,
     kind: type[T],
     job: Callable[[T], int],
@@ -69,7 +67,7 @@ def run(
         return FAULT
 
 
-def parse(kind: type[T], argv: Sequence[str]) -> T:
+def parse[T](kind: type[T], argv: Sequence[str]) -> T:
     """Builds settings from arguments, among them any number of --flagfile."""
     return _build(kind, _values(kind, argv))
 
@@ -183,7 +181,7 @@ def _hint(kind: type, field: dataclasses.Field) -> Any:
 def _flags(kind: type, groups: Collection[type] = ()) -> Iterator[tuple[dataclasses.Field, Any]]:
     for field in dataclasses.fields(kind):
         hint = _hint(kind, field)
-        if dataclasses.is_dataclass(hint):
+        if isinstance(hint, type) and dataclasses.is_dataclass(hint):
             yield from _flags(hint, groups) if hint in groups or not groups else ()
         elif field.metadata:
             yield field, hint

@@ -9,12 +9,16 @@ from collections.abc import Iterator
 
 from absl.logging import get_absl_logger
 
-from wae_support.compatibility import tolerate_proxies
 from wae_support.importing import ignore_library_warnings
 
 # LLVM's costly passes take a quarter of XLA's time to compile, and make no update faster.
 XLA_QUICK = "--xla_llvm_disable_expensive_passes=true --xla_backend_optimization_level=1"
-XLA_DEFAULTS = XLA_QUICK, "--xla_cpu_multi_thread_eigen=false"  # that commands set
+# What commands set, and the user's own interpreter must not inherit. JAX aborts on a flag that it
+# does not know. Keras' documentation has users write 1.
+OWN_VARIABLES = {
+    "XLA_FLAGS": (XLA_QUICK, "--xla_cpu_multi_thread_eigen=false"),
+    "TF_USE_LEGACY_KERAS": ("True",),
+}
 
 
 def import_quietly(*modules: str) -> None:
@@ -23,7 +27,8 @@ def import_quietly(*modules: str) -> None:
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # runs may share a GPU
     os.environ.setdefault("XLA_FLAGS", XLA_QUICK)
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    tolerate_proxies()
+    if "tensorflow" not in sys.modules:  # TF-Agents' agents need Keras 2; Keras 3 takes a second
+        os.environ.setdefault("TF_USE_LEGACY_KERAS", "True")
     with _no_standard_error():
         for module in modules:
             importlib.import_module(module)

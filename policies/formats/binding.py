@@ -104,7 +104,7 @@ class ModelPolicy:
             feed[wanted.name] = _shaped(allowed if masks is None else masks[rows], wanted)
         try:
             return self._model.run(feed)
-        except (InputError, RunError):
+        except InputError, RunError:
             raise
         except Exception as error:
             raise InputError(f"the teacher failed: {describe(error):.300}") from error

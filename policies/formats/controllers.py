@@ -42,7 +42,8 @@ class Controller:
         self._function: Any = find(source)
         self._shapes = shapes
         self._is_class = isinstance(self._function, type)
-        if self._is_class and not any("__call__" in vars(c) for c in self._function.__mro__):
+        bases = getattr(self._function, "__mro__", ())
+        if self._is_class and not any("__call__" in vars(base) for base in bases):
             name = self._function.__name__
             raise InputError(f"the teacher {name} needs a method __call__(observation)")
         self._asked = _parameters(self._function)
@@ -166,9 +167,8 @@ def _generators_restored() -> Iterator[Callable[[], bool]]:
     python, numpy = random.getstate(), np.random.get_state()
 
     def untouched() -> bool:
-        return random.getstate() == python and all(
-            map(np.array_equal, np.random.get_state(), numpy)
-        )
+        states: tuple[Any, Any] = np.random.get_state(), numpy
+        return random.getstate() == python and all(map(np.array_equal, *states))
 
     try:
         yield untouched

@@ -8,6 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 import tensorflow as tf
+import tf_keras
 
 from policies.formats.model import Arrays, Input, Model
 from policies.formats.model_inputs import is_numbered, natural_order
@@ -72,12 +73,12 @@ def _open_keras(path: Path) -> Model:
     if _has_lambda(path):
         raise InputError(f"{path} holds Python code in a Lambda layer; {_KERAS_ADVICE}")
     try:
-        model = tf.keras.models.load_model(path, compile=False, safe_mode=True)
+        model = tf_keras.models.load_model(path, compile=False, safe_mode=True)
     except Exception as error:
         raise InputError(
-            f"Keras 2.15 cannot load {path} ({describe(error):.150}); {_KERAS_ADVICE}"
+            f"Keras 2 cannot load {path} ({describe(error):.150}); {_KERAS_ADVICE}"
         ) from error
-    if any(isinstance(layer, tf.keras.layers.RNN) and layer.stateful for layer in model.submodules):
+    if any(isinstance(layer, tf_keras.layers.RNN) and layer.stateful for layer in model.submodules):
         raise InputError(f"{path} {KEEPS_STATE}")
     keyed = isinstance(model.input, dict)
     names = sorted(model.input, key=natural_order) if keyed else model.input_names

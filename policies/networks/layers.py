@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -120,3 +121,21 @@ class Standardiser(tf.Module):
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         return (x - self.mean) / self.scale
+
+
+class _Keras3(tf.Module):
+    """Its variables wrap TensorFlow's, where no module would find them to train or to save."""
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self._call, self._held = network.__call__, [each.value for each in network.variables]
+
+    def __call__(self, inputs: tf.Tensor) -> tf.Tensor:
+        return self._call(inputs)
+
+
+def as_module(network: Any, inputs: int) -> Any:
+    """A user's own network of [B, inputs], with its variables made."""
+    network(tf.zeros([1, inputs]))
+    is_keras_3 = hasattr(network, "stateless_call")
+    return _Keras3(network) if is_keras_3 else network

@@ -139,7 +139,7 @@ class TextLeaf(Leaf):
     is_categorical = fits_float32 = fits_byte = True
 
     @staticmethod
-    def of(space: Any, start: int) -> "TextLeaf":
+    def of(space: Any, start: int) -> TextLeaf:
         longest = 4 * (getattr(space, "max_length", None) or 0)  # UTF-8 takes up to 4 bytes
         return TextLeaf(
             (), "object", start, None, int(np.clip(longest, MIN_TEXT_BYTES, MAX_TEXT_BYTES))

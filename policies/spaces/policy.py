@@ -21,7 +21,7 @@ class Context(NamedTuple):
         None  # [B] objects: the `info` that came with it, if the pool keeps it
     )
 
-    def take(self, index: Any) -> "Context":
+    def take(self, index: Any) -> Context:
         return Context(*(None if column is None else column[index] for column in self))  # type: ignore[arg-type]
 
 

@@ -1,6 +1,7 @@
 """The equations of bisimulation metric learning, for the teacher's codes and the latent model's."""
 
 import tensorflow as tf
+import tf_keras
 
 MAX_INTRINSIC_REWARD = 0.1
 
@@ -33,4 +34,4 @@ def bisimulation_loss(
     [B, K], [B, M], [B, L] -> a scalar. No gradient flows into the target.
     """
     target = tf.stop_gradient(c_r * distance(rewards) + c_t * distance(next_codes))
-    return tf.reduce_mean(tf.keras.losses.huber(target[:, None], distance(codes)[:, None]))
+    return tf.reduce_mean(tf_keras.losses.huber(target[:, None], distance(codes)[:, None]))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 import tensorflow_probability as tfp
+import tf_keras
 
 from reinforcement_learning.learning.update_loop import Losses, UpdateLoop
 
@@ -28,7 +29,7 @@ class Objective(abc.ABC):
     learning_rate: Any
     betas = (0.9, 0.999)
     # A critic takes `steps_per_update` steps for each one of this objective.
-    critic: "Objective | None" = None
+    critic: Objective | None = None
     steps_per_update = 1
 
     @abc.abstractmethod
@@ -66,7 +67,7 @@ class _AdamStep:
         self.variables = list(objective.variables)
         self._rate = tf.Variable(0.0, trainable=False)
         # The legacy class updates a variable in one kernel, where the newer one takes a dozen.
-        self._adam = tf.keras.optimizers.legacy.Adam(self._rate, *objective.betas)
+        self._adam = tf_keras.optimizers.legacy.Adam(self._rate, *objective.betas)
         _ = self._adam.beta_1  # makes its variables now; made in a trace, they force a second one
         moments = [self._adam.add_slot(v, name) for v in self.variables for name in ("m", "v")]
         self.state = [*self.variables, self._adam.iterations, *moments]

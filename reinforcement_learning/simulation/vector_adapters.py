@@ -59,7 +59,7 @@ class VectorSimulator:
         if (
             "final_obs" in info
         ):  # these lanes were reset in the same step, and show their next episode
-            for lane in np.flatnonzero(terminated | truncated):
+            for lane in np.flatnonzero(terminated | truncated).tolist():
                 observations = _with_lane(observations, lane, info["final_obs"][lane])
             info = _with_final(info, info["final_info"], np.asarray(terminated | truncated))
         return observations, rewards, terminated, truncated, info

@@ -98,7 +98,7 @@ class VectorPool(EnvPool):
         earned = np.zeros(self._size) if rewards is None else rewards
         if not (np.isfinite(values).all() and np.isfinite(earned).all()):
             for i in np.flatnonzero(live & ~(np.isfinite(values).all(1) & np.isfinite(earned))):
-                raise fault(slots, i, "returned NaN or infinity")
+                raise fault(slots, int(i), "returned NaN or infinity")
         lanes = slice(None) if live.all() else live
         columns = [column[lanes] for column in results.entries]
         self.labels.note_keys(results.keys)

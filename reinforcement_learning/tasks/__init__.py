@@ -7,7 +7,7 @@ import functools
 import re
 from typing import Any
 
-from reinforcement_learning.tasks import box2d
+from reinforcement_learning.tasks import box2d, promotion
 
 # Each one's entry point and time limit
 _OWN = {
@@ -25,7 +25,6 @@ _DISTRACTED = (
     "Pendulum-v1",
     "LunarLanderContinuous-v2",
 )
-_GYM = "0.23."  # which they are written for
 _FACTORS = (1, 2, 3)
 _LANDER = "gym.envs.box2d.lunar_lander"
 _WALKERS = "gym.envs.box2d.bipedal_walker", "gymnasium.envs.box2d.bipedal_walker"
@@ -35,7 +34,7 @@ _WALKERS = "gym.envs.box2d.bipedal_walker", "gymnasium.envs.box2d.bipedal_walker
 def register() -> None:
     import gym
 
-    if not gym.__version__.startswith(_GYM):
+    if not gym.__version__.startswith(promotion.GYM):  # which they are written for
         return
     for name, (entry, limit) in _OWN.items():
         gym.register(name, entry_point=f"{__name__}.{entry}", max_episode_steps=limit)
@@ -51,6 +50,7 @@ def register() -> None:
 
 def repair(env: Any) -> None:
     """Mends the known flaws of a third party's environment, in place."""
+    promotion.restore()
     module = type(getattr(env, "unwrapped", env)).__module__
     if module == _LANDER:
         box2d.drop_exhaust(env.unwrapped)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
+import tf_keras
 from tf_agents.agents.dqn import dqn_agent
 from tf_agents.agents.sac import sac_agent
 from tf_agents.specs import BoundedTensorSpec
@@ -143,5 +144,5 @@ def optimizer(settings: TeacherSettings, share: float = 1) -> Any:
     """Adam, at a share of the learning rate."""
     updates = math.ceil(settings.max_steps * settings.updates_per_step)
     first, final = share * settings.learning_rate, FINAL_RATE if settings.heuristics else 1
-    rate = tf.keras.optimizers.schedules.CosineDecay(first, updates, final)
-    return tf.keras.optimizers.legacy.Adam(rate)
+    rate = tf_keras.optimizers.schedules.CosineDecay(first, updates, final)
+    return tf_keras.optimizers.legacy.Adam(rate)

@@ -7,16 +7,19 @@ import shutil
 import sys
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 import tensorflow_probability as tfp
+import tf_keras
 from gym import spaces
 from tf_agents.policies import policy_saver, tf_policy
 from tf_agents.trajectories import policy_step, time_step
 
 from policies.formats.saving import save_policy
 from policies.loading import fingerprint, load_teacher, shipped_teacher
+from policies.networks.layers import as_module
 from policies.spaces.actions import ActionLayout
 from policies.spaces.observations import ObservationLayout
 from policies.spaces.policy import Context
@@ -55,7 +58,7 @@ def returns(source, env_name, episodes):
 
 
 def dense():
-    return tf.keras.layers.Dense(3, use_bias=False, weights=[WEIGHTS])
+    return tf_keras.layers.Dense(3, use_bias=False, weights=[WEIGHTS])
 
 
 def plain(path, function, *specs):
@@ -147,8 +150,8 @@ def test_each_random_op_of_a_model_has_its_own_replayable_noise(tmp_path):
 
 
 def test_a_state_that_episodes_would_share_or_that_has_no_next_value_is_refused(tmp_path):
-    model = tf.keras.Sequential(
-        [tf.keras.Input((1, 4), batch_size=1), tf.keras.layers.SimpleRNN(3, stateful=True)]
+    model = tf_keras.Sequential(
+        [tf_keras.Input((1, 4), batch_size=1), tf_keras.layers.SimpleRNN(3, stateful=True)]
     )
     for name in ("rnn.keras", "rnn"):
         model.save(tmp_path / name)
@@ -172,7 +175,7 @@ def test_misfits_are_refused_with_both_shapes():
 
 @pytest.mark.parametrize("name", ["m.keras", "m.h5", "folder"])
 def test_keras_models(tmp_path, name):
-    model = tf.keras.Sequential([tf.keras.Input(4), tf.keras.layers.Dropout(0.9), dense()])
+    model = tf_keras.Sequential([tf_keras.Input(4), tf_keras.layers.Dropout(0.9), dense()])
     model.save(tmp_path / name)
     np.testing.assert_array_equal(act(tmp_path / name), BEST)
     np.testing.assert_allclose(act(tmp_path / name, actions=FORCE), SCORES.clip(-1, 1), atol=1e-5)
@@ -182,17 +185,17 @@ def test_keras_models(tmp_path, name):
 
 @pytest.mark.parametrize("as_dict", [False, True])
 def test_keras_actor_critic_with_an_input_for_each_key(tmp_path, as_dict):
-    inputs = {key: tf.keras.Input(2, name=f"obs_{key}") for key in ("top_speed", "speed")}
-    joined = tf.keras.layers.Concatenate()([inputs["speed"], inputs["top_speed"]])
-    outputs = [tf.keras.layers.Dense(1)(joined), dense()(joined)]
-    tf.keras.Model(inputs if as_dict else list(inputs.values()), outputs).save(tmp_path / "m.keras")
+    inputs = {key: tf_keras.Input(2, name=f"obs_{key}") for key in ("top_speed", "speed")}
+    joined = tf_keras.layers.Concatenate()([inputs["speed"], inputs["top_speed"]])
+    outputs = [tf_keras.layers.Dense(1)(joined), dense()(joined)]
+    tf_keras.Model(inputs if as_dict else list(inputs.values()), outputs).save(tmp_path / "m.keras")
     np.testing.assert_array_equal(act(tmp_path / "m.keras", DICT), BEST)
 
 
 @pytest.mark.parametrize("name", ["m.keras", "m.h5"])
 def test_code_in_a_keras_file_is_not_run(tmp_path, capsys, name):
-    layer = tf.keras.layers.Lambda(lambda x: __import__("sys").stdout.write("ran") and x)
-    tf.keras.Sequential([tf.keras.Input(4), layer, dense()]).save(tmp_path / name)
+    layer = tf_keras.layers.Lambda(lambda x: __import__("sys").stdout.write("ran") and x)
+    tf_keras.Sequential([tf_keras.Input(4), layer, dense()]).save(tmp_path / name)
     assert "ran" in capsys.readouterr().out
     with pytest.raises(InputError, match="model.export"):
         act(tmp_path / name)
@@ -334,3 +337,20 @@ def test_fingerprint_follows_the_content_and_not_the_place(tmp_path):
     assert fingerprint(file) == hashlib.sha256(b"other").hexdigest()
     assert fingerprint("dataclasses:asdict") == fingerprint(functools.partial(dataclasses.asdict))
     assert fingerprint("dataclasses:asdict") != fingerprint("dataclasses:astuple")
+
+
+def test_an_encoder_of_either_keras_shows_its_variables_to_a_module():
+    for library in (keras, tf_keras):
+        holder = tf.Module()
+        holder.encoder = as_module(library.Sequential([library.layers.Dense(3)]), 4)
+        assert sorted(tuple(v.shape) for v in holder.trainable_variables) == [(3,), (4, 3)]
+
+
+def test_a_model_of_keras_3_is_refused_until_it_is_exported(tmp_path):
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3, use_bias=False)])
+    model.set_weights([WEIGHTS])
+    model.save(tmp_path / "m.keras")
+    with pytest.raises(InputError, match=r"model\.export"):
+        act(tmp_path / "m.keras")
+    model.export(tmp_path / "folder", verbose=False)
+    np.testing.assert_array_equal(act(tmp_path / "folder"), BEST)

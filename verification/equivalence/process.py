@@ -30,7 +30,7 @@ class Process:
     def actions(self) -> int:
         return self.rewards.shape[1]
 
-    def comparing(self, on: str) -> "Process":
+    def comparing(self, on: str) -> Process:
         """Without what `on` leaves out: it is rewards, labels or both."""
         if on == "labels":
             return dataclasses.replace(self, rewards=self.rewards[..., :0])
@@ -38,7 +38,7 @@ class Process:
             raise InputError("the model has no rewards; use --on=labels")
         return dataclasses.replace(self, label_sets=self.label_sets * (on == "both"))
 
-    def merged(self, clusters: np.ndarray) -> "Process":
+    def merged(self, clusters: np.ndarray) -> Process:
         """One state for each cluster, which averages its members. Members have equal labels."""
         members = membership(clusters)
         mean = sparse.kron(normalised(members.T), sparse.eye_array(self.actions), "csr")

@@ -194,7 +194,7 @@ def _edges(text: str, lines: np.ndarray) -> np.ndarray:
             table = np.loadtxt(io.StringIO(text), kind, comments=None, delimiter=":", ndmin=1)
         if len(table) == len(lines):
             return table
-    except (ValueError, Warning):
+    except ValueError, Warning:
         pass
     pairs = []
     for number, line in zip(lines, text.split("\n"), strict=False):
@@ -224,7 +224,7 @@ def _number(text: str) -> float:
     top, slash, bottom = text.replace("_", "?").partition("/")  # Python would read 1_0 as 10
     try:
         return int(top) / int(bottom) if slash else float(top)
-    except (ValueError, ArithmeticError):
+    except ValueError, ArithmeticError:
         return np.nan
 
 

@@ -25,7 +25,7 @@ def format_interval(interval: dict[str, Any] | None, digits: int = RUN_DIGITS) -
     def rounded(end: Any, way: str) -> str:
         if not math.isfinite(end := float(end)):
             return f"{end:g}"
-        return f"{float(decimal.Context(digits, way).create_decimal(repr(end))) + 0:.{digits}g}"
+        return f"{float(decimal.Context(digits, way).create_decimal(str(end))) + 0:.{digits}g}"
 
     lower, upper = interval["lower"], interval["upper"]
     return f"[{rounded(lower, decimal.ROUND_FLOOR)}, {rounded(upper, decimal.ROUND_CEILING)}]"

@@ -106,7 +106,7 @@ def _states(mdp: Mdp, edge: str) -> Iterator[tuple[int, list[str], list[_Choice]
         starts = mdp.starts[begin : begin + _BLOCK + 1]
         matrix = mdp.transitions[starts[0] : starts[-1]].copy()
         matrix.sum_duplicates()
-        edges = list(map(edge.format, matrix.indices.tolist(), matrix.data.tolist()))
+        edges = list(map(edge.format, matrix.indices.tolist(), matrix.data.tolist(), strict=True))
         rewards = np.array([earned[starts[0] : starts[-1]] for earned in mdp.rewards.values()])
         choices = list(
             zip(

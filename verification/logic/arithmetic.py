@@ -58,4 +58,4 @@ def number(text: str, tree: Tree) -> Fraction:
 
 def _decimal(value: float) -> Fraction:
     """The shortest decimal that gives this float64, so that 0.1 * 30 is 3."""
-    return Fraction(repr(value))
+    return Fraction(str(value))

@@ -22,18 +22,18 @@ class Formula:
     """
 
     operator: str  # "label", "true", "!", "&", "|", "<=>" or "U"
-    operands: tuple["Formula", ...] = ()
+    operands: tuple[Formula, ...] = ()
     name: str = ""
     first: int = 0
     last: int | None = None
 
-    def __invert__(self) -> "Formula":
+    def __invert__(self) -> Formula:
         return self.operands[0] if self.operator == "!" else Formula("!", (self,))
 
-    def __and__(self, other: "Formula") -> "Formula":
+    def __and__(self, other: Formula) -> Formula:
         return other if self == TRUE else Formula("&", (self, other))
 
-    def __or__(self, other: "Formula") -> "Formula":
+    def __or__(self, other: Formula) -> Formula:
         return Formula("|", (self, other))
 
     def __str__(self) -> str:
@@ -56,7 +56,7 @@ class Formula:
             return f">={self.first}" if self.first else ""
         return f"[{self.first},{self.last}]" if self.first else f"<={self.last}"
 
-    def walk(self) -> Iterator["Formula"]:
+    def walk(self) -> Iterator[Formula]:
         yield self
         for operand in self.operands:
             yield from operand.walk()

@@ -64,14 +64,14 @@ class LatentMdp(Endings):
         sums = np.bincount(self.rows, weighted, self.policy.size)
         return weighted * (self._row_sums / np.where(sums > 0, sums, 1))[self.rows]
 
-    def from_step(self, step: int) -> "LatentMdp":
+    def from_step(self, step: int) -> LatentMdp:
         """The model of the rest of an episode, whose step 0 is this step."""
         first = max(int(np.searchsorted(self.periods, step, "right")) - 1, 0)
         periods, weights = np.maximum(self.periods[first:] - step, 0), self.weights[first:]
         horizon = self.horizon - step
         return dataclasses.replace(self, horizon=horizon, periods=periods, weights=weights)
 
-    def homogeneous(self) -> "LatentMdp":
+    def homogeneous(self) -> LatentMdp:
         """The model that has `probabilities` at every step, and no histories."""
         none = self.periods[:0]
         return dataclasses.replace(self, periods=none, weights=self.weights[:0, :0], histories=none)

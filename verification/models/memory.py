@@ -26,7 +26,7 @@ class Memory:
     copies: np.ndarray  # int [Q + 2, K], the copy for each memory state; copy 0 once decided
 
     @staticmethod
-    def of(automaton: Automaton, kinds: np.ndarray, outcomes: np.ndarray) -> "Memory":
+    def of(automaton: Automaton, kinds: np.ndarray, outcomes: np.ndarray) -> Memory:
         """`outcomes` [Q, K, any] is all that follows from a memory state and a kind of state."""
         copies = np.zeros((automaton.size + 2, outcomes.shape[1]), np.int32)
         for kind in np.unique(kinds) if automaton.size > 1 else ():

@@ -5,6 +5,7 @@ The solvers, the witnesses and the export all read it.
 
 import dataclasses
 import itertools
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -130,7 +131,7 @@ def _reward_product(
         Stage(stop - start, _at_step(mdp.transitions, episodes, start), settled, zero)
         for start, stop in itertools.pairwise([*starts, steps or 0])
     )
-    course = ((), None, stages[0]) if steps is None else (stages, final, None)
+    course: tuple[Any, Any, Any] = ((), None, stages[0]) if steps is None else (stages, final, None)
     memory = Memory.of(automaton_of(TRUE), np.zeros(mdp.size, np.uint8), np.zeros((1, 1)))
     return Product(
         mdp, *course, reward, path.discount, maximise, False, episodes, memory, total=total
@@ -171,7 +172,7 @@ def _probability_product(
             settled = (following >= automaton.size) | is_unknown
             values = bounds((following == automaton.accepting) * accepted)
         steps = 0 if stop == np.inf else int(stop - start)
-        stages.append(Stage(steps, _at_step(matrix, episodes, start, edges), settled, values))
+        stages.append(Stage(steps, _at_step(matrix, episodes, int(start), edges), settled, values))
     final, forever = (None, stages.pop()) if end == np.inf else (bounds(ending[cells]), None)
     return Product(
         mdp,

@@ -3,12 +3,11 @@
 import inspect
 import typing
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import numba
 import numpy as np
 
-_Function = TypeVar("_Function", bound=Callable)
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 _SCALARS = {bool: numba.boolean, int: numba.int64, float: numba.float64}
 
@@ -20,7 +19,7 @@ signed: Any = np.int64  # casts within a kernel
 unsigned: Any = np.uint32
 
 
-def kernel(function: _Function) -> _Function:
+def kernel[F: Callable](function: F) -> F:
     """Compiles for the annotated types now, or loads the code that an earlier import stored."""
     hints = typing.get_type_hints(function, include_extras=True)
     signature = tuple(_numba_type(hints[name]) for name in inspect.signature(function).parameters)
@@ -30,7 +29,7 @@ def kernel(function: _Function) -> _Function:
         return numba.njit(signature, **_OPTIONS)(function)
 
 
-def subroutine(function: _Function) -> _Function:
+def subroutine[F: Callable](function: F) -> F:
     """For kernels in the same file only: numba's cache does not see changes to other files.
 
     It cannot allocate, so that a call need not count references to the arrays that it is given.

@@ -64,7 +64,7 @@ def _operators(
     later: tuple[Stage, Operator] | None = None
     for stage in (stage for stage in reversed(product.stages) if stage.steps):
         data, edges = weights(stage.matrix.data), stage.matrix
-        if later and all(map(np.array_equal, structure(stage), structure(later[0]))):
+        if later and all(map(np.array_equal, structure(stage), structure(later[0]), strict=True)):
             (backup := later[1]).set_probabilities(data)
         else:
             edges = rows_of(data, edges.indices, edges.indptr, product.mdp.size)
@@ -154,4 +154,4 @@ def _largest(values: np.ndarray) -> float:
     """Of the finite absolute values."""
     sizes = abs(values)
     largest = sizes.max()
-    return largest if largest < np.inf else sizes[sizes < np.inf].max(initial=0)
+    return float(largest if largest < np.inf else sizes[sizes < np.inf].max(initial=0))

@@ -111,7 +111,7 @@ def _iterate(
     """Candidate bounds [2, n + 2]. The kernel has its own thread, so that this one can stop it."""
     bounds, sizes = np.empty((2, system.size + 2)), np.diff(groups)
     bounds[:, -2:], groups = system.exits, indices(groups)
-    share = _USED_PRECISION * precision / max(np.count_nonzero(sizes > 1), 1)
+    share = _USED_PRECISION * precision / max(int((sizes > 1).sum()), 1)
     scratch = np.empty((value_iteration.SCRATCH_ROWS, sizes.max()))
     status, watching = task.status, watch.current()
     status[value_iteration.STOP] = watching.should_stop()
@@ -166,7 +166,7 @@ def _prove(
 
 def _blocks(system: System) -> Iterator[slice]:
     """The states, in parts of about `_BLOCK` entries."""
-    marks = np.arange(0, system.matrix.nnz, _BLOCK, system.matrix.indptr.dtype)
+    marks = np.arange(0, system.matrix.nnz, _BLOCK, dtype=system.matrix.indptr.dtype)
     rows = np.searchsorted(system.matrix.indptr, marks).astype(system.starts.dtype)
     cuts = np.unique([*np.searchsorted(system.starts, rows), system.size])
     return itertools.starmap(slice, itertools.pairwise(cuts))

@@ -71,7 +71,7 @@ def solve_exactly(system: System, discount: float) -> tuple[list[Exact], np.ndar
                 trapped = np.append(system.trapped(better), [False, False])
                 unbounded |= system.graph.can_reach(trapped, np.ones(len(rows), bool))[:-2]
             chosen = np.where(unbounded, system.proper_rows, better)
-    except (_TooCostly, OverflowError):
+    except _TooCostly, OverflowError:
         return None
 
 
@@ -103,7 +103,7 @@ def exact_value(product: Product) -> Exact | None:
         for layer in reversed(reached):
             values = {s: max(_q_value(row, values, budget) for row in layer[s]) for s in layer}
         return sign * _q_value(initial, values, budget)
-    except (_TooCostly, OverflowError):
+    except _TooCostly, OverflowError:
         return None
 
 

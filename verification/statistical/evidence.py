@@ -81,7 +81,7 @@ class Evidence:
         self._read: dict[tuple[str, Hashable], np.ndarray] = {}
 
     @staticmethod
-    def of(run: Path) -> "Evidence":
+    def of(run: Path) -> Evidence:
         facts = read_certificate(run)
         try:
             evidence = Evidence(run, Terms(**facts["terms"]), facts)

@@ -43,7 +43,7 @@ class Traces(Endings):
             return self.measures["return"]
         return np.add.reduceat(self.rewards, np.cumsum(self.lengths) - self.lengths)
 
-    def suffixes(self, step: int) -> "Traces":
+    def suffixes(self, step: int) -> Traces:
         """What remains from `step` on, of the episodes that go on past it."""
         kept = self.lengths > step
 
@@ -76,7 +76,8 @@ def shard_firsts(run: Path, policy: str) -> np.ndarray:
 def write_traces(path: Path, traces: Traces, owner: str) -> None:
     """`owner` is the hash of the policy that played them."""
     arrays = dict(vars(traces), owner=owner, label_names=np.array(traces.label_names, str))
-    arrays |= {_MEASURE + name: values for name, values in arrays.pop("measures").items()}
+    arrays |= {_MEASURE + name: values for name, values in traces.measures.items()}
+    del arrays["measures"]
     path.parent.mkdir(parents=True, exist_ok=True)
     write_arrays(path, arrays)
 

@@ -31,7 +31,7 @@ class EncodedEpisodes:
     @staticmethod
     def of(
         episodes: Episodes, policy: LatentPolicy, latent_actions: np.ndarray | None = None
-    ) -> "EncodedEpisodes":
+    ) -> EncodedEpisodes:
         """Without `latent_actions`, the episodes must be those of `policy`."""
         labels, sources = policy.model.labels, episodes.sources
         observations = episodes.observations()
@@ -47,7 +47,7 @@ class EncodedEpisodes:
         )
 
     @staticmethod
-    def of_teacher(episodes: Episodes, policy: LatentPolicy) -> "EncodedEpisodes":
+    def of_teacher(episodes: Episodes, policy: LatentPolicy) -> EncodedEpisodes:
         """`policy` lends its encoder."""
         encoded = EncodedEpisodes.of(episodes, policy, np.zeros(episodes.lengths.sum(), np.int64))
         return dataclasses.replace(encoded, by_teacher=True)

@@ -22,11 +22,11 @@ class Forest:
     depth: int = 0
 
     @staticmethod
-    def of_roots(codes: np.ndarray) -> "Forest":
+    def of_roots(codes: np.ndarray) -> Forest:
         zeros = np.zeros(len(codes), np.int64)
         return Forest(codes, zeros, zeros.astype(float), zeros)
 
-    def split(self, leaves: np.ndarray, feature: np.ndarray, threshold: np.ndarray) -> "Forest":
+    def split(self, leaves: np.ndarray, feature: np.ndarray, threshold: np.ndarray) -> Forest:
         def grown(column: np.ndarray, values: np.ndarray) -> np.ndarray:
             column = np.pad(column, (0, 2 * len(leaves)))
             column[leaves] = values

@@ -30,7 +30,7 @@ def with_periods(mdp: LatentMdp, taken: Transitions, steps: np.ndarray) -> Laten
         cells = np.bincount(index * len(starts) + period, minlength=height * len(starts))
         return cells.reshape(height, len(starts))
 
-    departures = counts((np.cumsum(visited) - 1)[taken.rows], visited.sum())
+    departures = counts((np.cumsum(visited) - 1)[taken.rows], int(visited.sum()))
     weights = _fitted(matrix[np.flatnonzero(visited)], departures, counts(taken.columns, size))
     return dataclasses.replace(
         mdp,

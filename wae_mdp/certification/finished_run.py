@@ -63,7 +63,7 @@ class FinishedRun:
                 teacher = Shielded(teacher, shield, pool)
         return Player(self.run, pool, teacher, seed, schedulers)
 
-    def packed(self) -> "Packed":
+    def packed(self) -> Packed:
         """With the files that `player` reads."""
         source = self
         if isinstance(self.teacher, str) and (copy := self._copy(read_certificate(self.run))):

@@ -28,7 +28,7 @@ class Recorded(NamedTuple):
     labels: dict[str, int]  # a checksum of each one's trace
     actions: np.ndarray | None
 
-    def matches(self, other: "Recorded") -> bool:
+    def matches(self, other: Recorded) -> bool:
         """As far as both were recorded."""
         infos = {self.info_signature, other.info_signature} - {None}
         return (

@@ -33,7 +33,7 @@ class Workers(NamedTuple):
     room: Callable[[], int]  # how many batches should be under way
 
     @staticmethod
-    def here(player: Player) -> "Workers":
+    def here(player: Player) -> Workers:
         def submit(batch: Batch) -> futures.Future:
             future: futures.Future = futures.Future()
             future.set_result(player.play(batch))

@@ -43,7 +43,7 @@ def spelt_out(expression: str, named: Mapping[str, str]) -> str:
         return expression
     try:
         nodes = list(ast.walk(ast.parse(expression := expression.strip(), mode="eval")))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except SyntaxError, ValueError, RecursionError, MemoryError:
         return expression
     called = {node.func for node in nodes if isinstance(node, ast.Call)}
     uses = [n for n in nodes if isinstance(n, ast.Name) and n.id in named and n not in called]

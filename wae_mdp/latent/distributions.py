@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+import tf_keras
 from tensorflow_probability import bijectors as tfb
 from tensorflow_probability import distributions as tfd
 
@@ -145,7 +146,7 @@ class BitFlow(BitModel):
             conditional_event_shape=[context_size] if context_size else None,
             hidden_units=list(hidden),
             activation=ACTIVATIONS[activation],
-            kernel_initializer=lambda shape, dtype: tf.keras.initializers.GlorotUniform(
+            kernel_initializer=lambda shape, dtype: tf_keras.initializers.GlorotUniform(
                 int(rng.integers(2**31))
             )(shape, dtype),
         )

@@ -21,7 +21,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
-from policies.networks.layers import Standardiser, mlp
+from policies.networks.layers import Standardiser, as_module, mlp
 from policies.spaces.actions import ActionLayout
 from policies.spaces.observations import ObservationLayout
 from reinforcement_learning.labelling.labels import Labels
@@ -81,8 +81,7 @@ class LatentModel(tf.Module):
         self.reward_unit = tf.Variable(1.0, trainable=False)
         self._own_encoder = encoder is None
         if encoder:
-            self.encoder = encoder(f, free)
-            self.encoder(tf.zeros([1, f]))  # a Keras model makes its variables when first called
+            self.encoder = as_module(encoder(f, free), f)
         elif not plain and images(observations):
             self.encoder = ImageEncoder(observations, f, settings.encoder_layers, free, *build)
         else:

@@ -49,7 +49,7 @@ def _exit_with(parent: Any) -> None:
     os._exit(1)
 
 
-def play(source: "FinishedRun", batch: "Batch", deadline: float = math.inf) -> "Traces":
+def play(source: FinishedRun, batch: Batch, deadline: float = math.inf) -> Traces:
     """`deadline` is that of --max_seconds, on `time.time`."""
     with activity.until(activity.DEADLINE, deadline):
         if source.token not in _players:
@@ -57,7 +57,7 @@ def play(source: "FinishedRun", batch: "Batch", deadline: float = math.inf) -> "
         return _players[source.token].play(batch)
 
 
-def play_packed(token: str, packed: list[Any], batch: "Batch", deadline: float) -> "Traces":
+def play_packed(token: str, packed: list[Any], batch: Batch, deadline: float) -> Traces:
     """On a Ray node, which need not see the run folder. In a list, Ray fetches nothing unasked."""
     with activity.until(activity.DEADLINE, deadline):
         if token not in _players:
@@ -71,7 +71,7 @@ def play_packed(token: str, packed: list[Any], batch: "Batch", deadline: float) 
         return _players[token].play(batch)
 
 
-def _load(source: "FinishedRun") -> None:
+def _load(source: FinishedRun) -> None:
     _players.clear()
     if source.factory or callable(source.teacher):  # those live in this process
         choosing.isolate(False)

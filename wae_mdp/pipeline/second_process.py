@@ -30,7 +30,7 @@ Request = tuple[str, "Purpose"]  # whose episodes, and what for
 class SecondProcess:
     """It starts at the first request that is worth it, and only if it is `allowed`."""
 
-    def __init__(self, settings: RunSettings, task: "Task", allowed: bool) -> None:
+    def __init__(self, settings: RunSettings, task: Task, allowed: bool) -> None:
         self._settings, self._task = settings, task
         self._allowed = (
             allowed
@@ -43,7 +43,7 @@ class SecondProcess:
         self._delivered: dict[Request, Episodes] = {}
 
     def request(
-        self, what: Request, count: int, length: float, latent: "LatentModel | None" = None
+        self, what: Request, count: int, length: float, latent: LatentModel | None = None
     ) -> None:
         """The first `count` episodes, of about this length: the teacher's, or those of `latent`."""
         task, steps = self._task, count * length
@@ -66,13 +66,13 @@ class SecondProcess:
         if self._process:
             self._requests.put(None)
 
-    def episodes(self, what: Request) -> "Episodes | None":
+    def episodes(self, what: Request) -> Episodes | None:
         """Waits for them. The caller counts the steps of those that it uses."""
         while what in self._awaited:
             try:
                 self._delivered[self._awaited.pop(0)], seen = self._results.recv()
                 self._task.labels.learn(*seen)
-            except (EOFError, OSError):
+            except EOFError, OSError:
                 self._awaited.clear()
         return self._delivered.get(what)
 

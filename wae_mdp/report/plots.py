@@ -23,7 +23,7 @@ class Axis:
     is_integer: bool
 
     @staticmethod
-    def around(name: str, values: Any, possible: tuple[float, float] = ANY_NUMBER) -> "Axis":
+    def around(name: str, values: Any, possible: tuple[float, float] = ANY_NUMBER) -> Axis:
         finite = np.ravel(values).astype(float)
         finite = finite[np.isfinite(finite)] if np.isfinite(finite).any() else np.zeros(1)
         margin = MARGIN * (np.ptp(finite) or abs(finite[0]) or 1)
@@ -50,11 +50,11 @@ class Plot:
     lines: list[tuple[list, str, bool]] = dataclasses.field(default_factory=list)
     dots: list[tuple[float, float, float, str]] = dataclasses.field(default_factory=list)
 
-    def line(self, xs: Any, ys: Any, colour: str, dashed: bool = False) -> "Plot":
+    def line(self, xs: Any, ys: Any, colour: str, dashed: bool = False) -> Plot:
         self.lines.append((list(zip(self.x(xs), self.y(ys), strict=True)), colour, dashed))
         return self
 
-    def scatter(self, xs: Any, ys: Any, radius: float, colours: Sequence[str]) -> "Plot":
+    def scatter(self, xs: Any, ys: Any, radius: float, colours: Sequence[str]) -> Plot:
         self.dots += [
             (x, y, radius, c) for x, y, c in zip(self.x(xs), self.y(ys), colours, strict=True)
         ]

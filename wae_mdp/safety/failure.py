@@ -24,7 +24,7 @@ class Failure:
     satisfies: bool  # a failing episode satisfies the path formula; otherwise it breaks it
 
     @staticmethod
-    def of(prop: Property, traces: Traces | None = None) -> "Failure":
+    def of(prop: Property, traces: Traces | None = None) -> Failure:
         """A threshold says which outcome counts against it.
 
         Without one it is the rarer outcome in `traces`, or else to break a safety formula such as
@@ -42,7 +42,7 @@ class Failure:
         return Failure(prop, bool(monitor.evaluate(prop, traces).mean() <= 0.5))
 
     @staticmethod
-    def declared(claimed: Sequence[Property], traces: Traces | None = None) -> "Failure | None":
+    def declared(claimed: Sequence[Property], traces: Traces | None = None) -> Failure | None:
         """That of the first threshold on a probability, or else of the first probability."""
         chances = [prop for prop in claimed if prop.kind == "P" and not prop.optimum]
         first = min(chances, key=lambda prop: prop.threshold is None, default=None)

@@ -53,7 +53,7 @@ def format_table(standings: list[Standing]) -> str:
         cells = (f"{standing.outcome[k]:.5g}" if k in standing.outcome else "" for k in FIGURES)
         rows.append([standing.trial.run.name, standing.outcome["state"], *cells])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.rjust, row, widths)) for row in rows]
+    lines = ["  ".join(map(str.rjust, row, widths, strict=True)) for row in rows]
     more = len(standings) - SHOWN
     return "\n".join(lines + [f"and {more} more"] * (more > 0))
 

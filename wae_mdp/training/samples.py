@@ -31,7 +31,7 @@ class Samples(NamedTuple):
         """[B] 1 for a step of the environment, 0 for one from or into the reset state."""
         return (1 - self.exact[:, 0]) * (1 - self.next_exact[:, 0])
 
-    def with_observations(self, change: Callable[[Any], Any]) -> "Samples":
+    def with_observations(self, change: Callable[[Any], Any]) -> Samples:
         changed = change(self.observation), change(self.next_observation)
         return self._replace(observation=changed[0], next_observation=changed[1])
 

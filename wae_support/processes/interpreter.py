@@ -20,7 +20,7 @@ from wae_support.importing import is_installed
 from wae_support.processes import activity, hangs, lifetimes, wire
 from wae_support.processes.channel import Channel, HungUp
 from wae_support.processes.hosts import GREETING, Host
-from wae_support.quiet import XLA_DEFAULTS
+from wae_support.quiet import OWN_VARIABLES
 
 EXIT_SECONDS = 2.0  # for it to end on its own, once its simulators are closed
 BUFFER_BYTES = 2**22
@@ -227,8 +227,9 @@ def _environment() -> dict[str, str]:
     variables = dict(os.environ)
     for name in ("PYTHONHOME", "PYTHONEXECUTABLE", "__PYVENV_LAUNCHER__"):
         variables.pop(name, None)
-    if variables.get("XLA_FLAGS") in XLA_DEFAULTS:  # JAX aborts on a flag that it does not know
-        del variables["XLA_FLAGS"]
+    for name, ours in OWN_VARIABLES.items():
+        if variables.get(name) in ours:
+            del variables[name]
     folders = variables.pop("PYTHONPATH", "").split(os.pathsep)
     if kept := [folder for folder in folders if folder and not is_installed(folder)]:
         variables["PYTHONPATH"] = os.pathsep.join(kept)

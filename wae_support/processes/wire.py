@@ -168,9 +168,10 @@ def _reduce_foreign(value: Any) -> Any:
     names = tuple((base.__module__, base.__name__) for base in kind.__mro__[:-1])
     is_space = any(name == "Space" for _, name in names)
     if not (is_space or isinstance(value, type)):
-        for base in (int, float, str, bytes, tuple, list):
-            if isinstance(value, base):
-                return base, (base(value),)
+        plain: Any
+        for plain in (int, float, str, bytes, tuple, list):
+            if isinstance(value, plain):
+                return plain, (plain(value),)
         if isinstance(value, Mapping):
             return dict, (list(value.items()),)
         if hasattr(value, "__array__"):

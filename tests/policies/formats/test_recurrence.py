@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+import tf_keras
 from gym import spaces
 from tf_agents.networks import q_rnn_network
 from tf_agents.policies import greedy_policy, policy_saver, q_policy, tf_policy
@@ -205,7 +206,7 @@ def test_a_tf_agents_policy_starts_from_its_initial_state(tmp_path, options):
 
 
 def test_an_lstm_of_tf_agents_acts_as_the_policy_itself(tmp_path):
-    tf.keras.utils.set_random_seed(0)
+    tf_keras.utils.set_random_seed(0)
     network = q_rnn_network.QRnnNetwork(
         BOX.spec(),
         THREE.spec(),

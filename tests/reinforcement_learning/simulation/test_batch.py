@@ -145,6 +145,7 @@ def test_a_virtual_environment_keeps_its_own_packages_and_gets_none_of_ours(tmp_
         "import importlib.util, os\n"
         "print('imported')\n"
         "assert not importlib.util.find_spec('tensorflow') and 'XLA_FLAGS' not in os.environ\n"
+        "assert 'TF_USE_LEGACY_KERAS' not in os.environ\n"
         "def port(observation): return 1\n"
     )
     monkeypatch.setenv(

@@ -102,7 +102,7 @@ def test_a_sweep_outlives_its_worker_and_its_driver_and_loses_no_finished_run(ra
     flags = [flag.replace("tests.toy_tasks", "my_plant") for flag in SWEPT]
     flags += ["--seeds=1,2,3", "--save_dir=out"]
     # Under another name it counts as the user's, so no process of ours imports the plant.
-    flags += [f"--python={Path(sys.executable).with_name('python3.11')}"]
+    flags += [f"--python={Path(sys.executable).with_name('python3.14')}"]
     runs, worker = tmp_path / "out/runs", ray.node()
     driver, log = ray.driver("wae_mdp.sweep", *flags, cwd=tmp_path)
 

@@ -1,7 +1,9 @@
 """Each objective learns, trains every part, and handles the kinds of task that it should."""
 
 import json
+from types import SimpleNamespace
 
+import keras  # version 3, which a program that imports TensorFlow first gets
 import pytest
 import tensorflow as tf
 
@@ -77,7 +79,8 @@ def test_a_policy_that_always_times_out_gets_the_promised_answers(tmp_path):
     assert run.certificate["claims"][0]["real"]["method"] == "asymptotic"
 
 
-def test_the_example_trains_its_own_encoder_with_its_own_loss(tmp_path):
+def test_the_example_trains_its_own_encoder_with_its_own_loss(tmp_path, monkeypatch):
+    monkeypatch.setattr(own_loss, "tf", SimpleNamespace(**vars(tf) | {"keras": keras}))
     run = own_loss.distil(tmp_path, flagfile=FOLDER / "debug.flags", quiet=True)
     history = json.loads((tmp_path / "training.json").read_text())["training"]["history"]
     assert all(point["losses"]["extra/slowness"] > 0 for point in history)

@@ -42,7 +42,7 @@ def find_rules(outcomes: Outcomes, values: np.ndarray, is_discrete: np.ndarray) 
     def search(failing: np.ndarray, usual: np.ndarray) -> _Search:
         failures = np.count_nonzero(np.bincount(outcomes.episode, failing))
         pair = values[draw(failing, FAILING_STEPS), :-1], values[draw(usual, USUAL_STEPS), :-1]
-        return _Search(*pair, failures, is_discrete)
+        return _Search(*pair, int(failures), is_discrete)
 
     rules, ranked = _shortly_before(outcomes, values, search)
     for step in sorted({int(share * np.median(outcomes.settled_at)) for share in EARLY_STEPS}):
@@ -108,7 +108,7 @@ class _Search:
         failing, usual = (holds(rule, values).mean() for values in self._samples)
         return sorted(rule, key=lambda part: part[:2]) if failing >= lift * usual else []
 
-    def completed(self, rule: Rule, last: "_Search") -> Rule:
+    def completed(self, rule: Rule, last: _Search) -> Rule:
         """With a condition that only the `last` step needs, such as a gust, if that is common."""
         used = {part.variable for part in rule}
         longer = [*rule, *last._addition(rule, used)][:MAX_CONDITIONS]

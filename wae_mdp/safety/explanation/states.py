@@ -34,7 +34,9 @@ def describe_states(columns: Columns, partition: Partition, sample: EncodedEpiso
     held = (
         itertools.compress(partition.model.labels.names, row) for row in sample.labels[at[first]]
     )
-    keys = list(map(key_of, states[first].tolist(), held, is_final[at[first]].tolist()))
+    keys = list(
+        map(key_of, states[first].tolist(), held, is_final[at[first]].tolist(), strict=True)
+    )
     shares = explained(group, values)
     best = np.argsort(-shares, kind="stable")[:MAX_COLUMNS]
     shown = np.sort(best[shares[best] >= MIN_EXPLAINED * shares.max()])

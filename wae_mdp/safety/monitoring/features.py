@@ -23,7 +23,7 @@ class Features:
     chosen: np.ndarray  # the standardised features that cells may be split on
 
     @staticmethod
-    def of(model: LatentModel, outcomes: Outcomes, observations: Any) -> "Features":
+    def of(model: LatentModel, outcomes: Outcomes, observations: Any) -> Features:
         names = model.labels.names[: model.labels.state_count]
         labels = [i for i, name in enumerate(names) if name in outcomes.failure.prop.labels]
         chosen = np.arange(model.feature_size)

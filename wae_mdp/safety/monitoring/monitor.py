@@ -30,9 +30,7 @@ class Monitor:
     distance_threshold: float = np.inf
 
     @staticmethod
-    def fitted(
-        model: LatentModel, outcomes: Outcomes, observations: Any, horizon: int
-    ) -> "Monitor":
+    def fitted(model: LatentModel, outcomes: Outcomes, observations: Any, horizon: int) -> Monitor:
         """`observations` [V, D] are those of the episodes in `outcomes`."""
         features = Features.of(model, outcomes, observations)
         read = in_chunks(features, observations, outcomes.step)
@@ -41,7 +39,7 @@ class Monitor:
 
     def calibrated(
         self, outcomes: Outcomes, observations: Any, recall: float
-    ) -> tuple["Monitor", float | None]:
+    ) -> tuple[Monitor, float | None]:
         """With the share of failures that its alarm promises to catch, if it can promise any."""
         scores = in_chunks(self._scores, observations, outcomes.step)
         alarm = calibrate_alarm(outcomes.peaks(scores["risk"]), outcomes.failed, recall)

@@ -15,7 +15,7 @@ class Sample(NamedTuple):
     points: np.ndarray  # [N, D]
     weights: np.ndarray
 
-    def moments(self, features: "Features") -> np.ndarray:
+    def moments(self, features: Features) -> np.ndarray:
         """[F, F] the second ones."""
         values = features(self.points).astype(float)
         return (values.T * self.weights) @ values / self.weights.sum()
@@ -28,20 +28,20 @@ class Features(NamedTuple):
     matrix: np.ndarray  # [D, F]
 
     @staticmethod
-    def forecast(usual: Sample, after: np.ndarray) -> "Features":
+    def forecast(usual: Sample, after: np.ndarray) -> Features:
         """Of what comes next [N, F], in its standard deviations. Pure noise drops out of it."""
         (inputs, spread), (targets, _) = _standardised(usual.points), _standardised(after)
         gram = inputs.T @ inputs + RIDGE * len(inputs) * np.eye(inputs.shape[1])
         matrix = np.linalg.solve(gram, inputs.T @ targets) / spread[:, None]
         return Features(np.average(usual.points, 0, usual.weights), matrix)
 
-    def whitened(self, usual: Sample) -> "Features":
+    def whitened(self, usual: Sample) -> Features:
         """Their norm is Mahalanobis's distance from the usual."""
         covariance = usual.moments(self) + MIN_RADIUS**2 * np.eye(self.matrix.shape[1])
         variances, directions = linalg.eigh(covariance)
         return Features(self.mean, self.matrix @ directions / np.sqrt(variances))
 
-    def stretched(self, usual: Sample, failing: Sample) -> "Features":
+    def stretched(self, usual: Sample, failing: Sample) -> Features:
         """Along the directions in which the `failing` points lie farthest from the usual."""
         white = self.whitened(usual)
         ratios, directions = linalg.eigh(failing.moments(white))
@@ -62,7 +62,7 @@ class Cells(NamedTuple):
     states: np.ndarray  # [K]
 
     @staticmethod
-    def fit(features: Features, points: np.ndarray, states: np.ndarray, most: int) -> "Cells":
+    def fit(features: Features, points: np.ndarray, states: np.ndarray, most: int) -> Cells:
         """Gonzalez's farthest-first traversal, which gives the outliers cells of their own."""
         columns = np.ascontiguousarray(features(points).T)
         distances, chosen = np.full(len(points), np.inf, np.float32), [0]

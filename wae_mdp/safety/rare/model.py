@@ -26,7 +26,7 @@ class Visits(NamedTuple):
     step: np.ndarray
     memory: np.ndarray
 
-    def take(self, index: np.ndarray) -> "Visits":
+    def take(self, index: np.ndarray) -> Visits:
         return Visits(*(column[index] for column in self))
 
 
@@ -37,16 +37,16 @@ class Steps(NamedTuple):
     times: np.ndarray  # the steps that each stands for, since they were thinned
 
     @staticmethod
-    def joined(parts: list["Steps"]) -> "Steps":
+    def joined(parts: list[Steps]) -> Steps:
         before, after, *rest = zip(*parts, strict=True)
         ends = (Visits(*map(np.concatenate, zip(*end, strict=True))) for end in (before, after))
         return Steps(*ends, *map(np.concatenate, rest))  # type: ignore[call-arg,arg-type]
 
-    def take(self, index: np.ndarray) -> "Steps":
+    def take(self, index: np.ndarray) -> Steps:
         ends = self.before.take(index), self.after.take(index)
         return Steps(*ends, self.weight[index], self.times[index])
 
-    def thinned(self, kinds: np.ndarray, rng: np.random.Generator) -> "Steps":
+    def thinned(self, kinds: np.ndarray, rng: np.random.Generator) -> Steps:
         """Few steps of each kind [N], with the weight and the number of them all."""
         order = rng.permutation(len(kinds))
         order = order[np.argsort(kinds[order], kind="stable")]
@@ -73,7 +73,7 @@ class _Region(NamedTuple):
     whitened: Features
 
     @staticmethod
-    def fit(steps: Steps, covered: Visits, failing: Sample | None) -> "_Region":
+    def fit(steps: Steps, covered: Visits, failing: Sample | None) -> _Region:
         usual = Sample(steps.before.point, steps.weight)
         forecast = Features.forecast(usual, np.hstack([steps.after.point, steps.after.labels]))
         features = forecast.stretched(usual, failing) if failing else forecast

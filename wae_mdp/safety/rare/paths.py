@@ -23,7 +23,7 @@ class Path(NamedTuple):
     seed: int
     reseeds: Reseeds = ()
 
-    def branch(self, step: int, seed: int) -> "Path":
+    def branch(self, step: int, seed: int) -> Path:
         return Path(self.seed, (*self.reseeds, (step, seed)))
 
 

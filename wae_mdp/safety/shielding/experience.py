@@ -35,7 +35,7 @@ class Experience(NamedTuple):
     is_last: np.ndarray  # bool [N]
 
     @staticmethod
-    def joined(parts: Sequence["Experience"]) -> "Experience":
+    def joined(parts: Sequence[Experience]) -> Experience:
         return Experience(*map(np.concatenate, zip(*parts, strict=True)))
 
 

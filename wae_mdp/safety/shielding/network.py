@@ -81,7 +81,7 @@ class Shield(tf.Module):
         names, parts = input_names(self.observations), self.observations.input_specs()
         shapes = [[None], [None, *self.actions.shape], *(part.shape for part in parts)]
         kinds = [tf.int64, self.actions.dtype, *(part.dtype for part in parts)]
-        return list(map(tf.TensorSpec, shapes, kinds, names))
+        return list(map(tf.TensorSpec, shapes, kinds, names, strict=True))
 
     def fit_scales(self, rows: np.ndarray, steps: np.ndarray, actions: np.ndarray) -> None:
         def of_rows(rows: np.ndarray, *given: np.ndarray) -> tf.Tensor:

@@ -106,7 +106,7 @@ class Endpoints(NamedTuple):
     logits: tf.Tensor  # [2B, free bits]
 
     @staticmethod
-    def of(model: LatentModel, batch: Samples) -> "Endpoints":
+    def of(model: LatentModel, batch: Samples) -> Endpoints:
         exact = tf.concat([batch.exact, batch.next_exact], 0)
         features = model.features(tf.concat([batch.observation, batch.next_observation], 0))
         features *= 1 - exact[:, :1]
