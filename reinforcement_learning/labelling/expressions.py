@@ -274,7 +274,6 @@ def _reading(node: Any) -> Reading | None:
 
 
 def _constant(value: float) -> Expression:
-    """numpy gives a scalar the precision of the array that it meets."""
     number = exact(np.array(value))[()] if abs(value) < 2**63 else np.float64(value)
     return lambda inputs: (
         number if isinstance(inputs.parts[0], _NUMPY) else tf.constant(float(value))
@@ -282,8 +281,19 @@ def _constant(value: float) -> Expression:
 
 
 def _apply(function: Callable, *operands: Expression) -> Expression:
-    return lambda inputs: function(*[operand(inputs) for operand in operands])
+    return lambda inputs: _call(function, *[operand(inputs) for operand in operands])
 
 
 def _fold(function: Callable, operands: list[Expression]) -> Expression:
-    return lambda inputs: functools.reduce(function, [operand(inputs) for operand in operands])
+    combine = functools.partial(_call, function)
+    return lambda inputs: functools.reduce(combine, [operand(inputs) for operand in operands])
+
+
+def _call(function: Callable, *values: Any) -> Any:
+    """A constant takes the precision of the array that it meets, so float32's 0.1 equals 0.1."""
+    match values:
+        case np.ndarray() as array, np.floating() as number:
+            return function(array, array.dtype.type(number))
+        case np.floating() as number, np.ndarray() as array:
+            return function(array.dtype.type(number), array)
+    return function(*values)

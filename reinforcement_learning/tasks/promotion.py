@@ -2,6 +2,7 @@
 
 There, a float32 scalar became a float64 on meeting a Python number. Without that the continuous
 lander raises, and three tasks round otherwise. Acrobot uses a name that numpy has dropped.
+Importing this loads no heavy library.
 """
 
 from __future__ import annotations
@@ -11,8 +12,6 @@ import sys
 import types
 from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 GYM = "0.23."
 _WITH_SCALARS = (
@@ -46,6 +45,7 @@ def restore() -> None:
 
 @functools.cache
 def _restore(module: Any) -> None:
+    np = module.np
     if np.__version__.startswith("1.") or not sys.modules["gym"].__version__.startswith(GYM):
         return
     if module.__name__ == _CAR:
@@ -53,16 +53,17 @@ def _restore(module: Any) -> None:
         car.step = _with_wide_state(car.step)
     else:
         module.np = own = types.ModuleType(np.__name__)
-        vars(own).update(vars(np), float_=np.float64, clip=_wide(np.clip), sign=_wide(np.sign))
-
-
-def _wide(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *arguments: np.float64(function(*arguments))
+        vars(own).update(
+            vars(np),
+            float_=np.float64,
+            clip=lambda *arguments: np.float64(np.clip(*arguments)),
+            sign=lambda number: np.float64(np.sign(number)),
+        )
 
 
 def _with_wide_state(step: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def wide_step(car: Any, action: Any) -> Any:
-        car.state = np.asarray(car.state, float)
-        return step(car, np.asarray(action, float))
+        car.state = list(map(float, car.state))
+        return step(car, list(map(float, action)))
 
     return wide_step

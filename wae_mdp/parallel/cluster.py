@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import secrets
 import socket
 import sys
 import warnings
@@ -42,7 +43,8 @@ def connected(address: str, workers: int | None, code: Iterable[str] = ()) -> It
         options["runtime_env"].pop("py_modules")  # its workers have our import path
     warnings.filterwarnings("ignore", module="ray")
     try:
-        with environment(PRIVATE if local else {}):
+        # Without a token, Ray would write one into the user's home.
+        with environment(PRIVATE | {"RAY_AUTH_TOKEN": secrets.token_hex()} if local else {}):
             ray = import_extra("ray", "ray")
             try:
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.jit._serialization import load as load_script  # no longer public from 2.16 on
 
 from policies.formats.pytorch.failures import reported
 from wae_support.errors import InputError
@@ -29,7 +30,7 @@ class Network:
             warnings.simplefilter("ignore")
             entries = _entries(path)
             if "constants.pkl" in entries:
-                self._module = torch.jit.load(path, map_location="cpu").eval()
+                self._module = load_script(path, map_location="cpu").eval()
             elif entries & {"archive_format", "serialized_exported_program.json"}:
                 self._program = torch.export.load(path)
                 self._module = self._program.module()
@@ -118,7 +119,7 @@ def _whole_module(path: str) -> Any:
     if not isinstance(module, torch.nn.Module):
         raise InputError(
             f"{path} holds weights without their network, as a state_dict does; load them into "
-            "the model, and save that with torch.export.save or torch.jit.save"
+            "the model, and save that with torch.export.save"
         )
     return module
 

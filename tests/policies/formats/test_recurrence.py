@@ -225,6 +225,6 @@ def test_an_lstm_of_tf_agents_acts_as_the_policy_itself(tmp_path):
         for row in episode:
             step = time_step.transition(tf.constant(row[None]), tf.zeros(1))
             action, state, _ = act(step, state)
-            expected.append(int(action))
-            forgetful.append(int(act(step, start).action))
+            expected.append(int(action[0]))
+            forgetful.append(int(act(step, start).action[0]))
     assert interleaved(load_teacher(tmp_path, BOX, THREE)).tolist() == expected != forgetful

@@ -201,16 +201,16 @@ def networks():
     module, task = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.Tanh()), "VectorForce-v0"
     module[0].weight.data /= 30
     x, batch = torch.zeros(2, 3), {0: torch.export.Dim("batch", max=4)}
-    torch.jit.trace(module, x).save(network("traced.pt", task, linear))
+    torch.jit._trace.trace(module, x).save(network("traced.pt", task, linear))
     torch.save(module, network("whole.pth", task, linear))
     torch.save(module.state_dict(), OUT / "weights.pth")
     torch.export.save(torch.export.export(module, (x,)), network("fixed.pt2", task, linear))
     program = torch.export.export(Summing(), (x, x + 0), dynamic_shapes=(batch, batch))
     torch.export.save(program, network("summing.pt2", task, summed))
-    torch.jit.script(Keeping()).save(network("keeping.pt", task, summed))
-    torch.jit.script(Keyed()).save(network("keyed.pt", "DictForce-v0", keyed))
-    torch.jit.script(Summing()).save(OUT / "summing.pt")
-    torch.jit.script(Noisy()).save(OUT / "noisy.pt")
+    torch.jit._script.script(Keeping()).save(network("keeping.pt", task, summed))
+    torch.jit._script.script(Keyed()).save(network("keyed.pt", "DictForce-v0", keyed))
+    torch.jit._script.script(Summing()).save(OUT / "summing.pt")
+    torch.jit._script.script(Noisy()).save(OUT / "noisy.pt")
 
 
 torch.set_num_threads(1)

@@ -97,6 +97,8 @@ NANOSECONDS = 1_800_000_000_000_000_000
         ('info["t"] > 1700000001', 1.7e9, 1.7e9 + 2),
         (f'info["t"] > {NANOSECONDS}', NANOSECONDS, NANOSECONDS + 1),
         ('info["t"] == 0.1', np.float32(0.2), np.float32(0.1)),
+        ('1 / 10 == info["t"]', np.float32(0.2), np.float32(0.1)),
+        ('max(info["t"], 0.1) > 0.1', np.float32(0.1), np.float32(0.2)),
         ('info["t"] - 1 > 100', np.uint8(0), np.uint8(200)),
         ('info["t"]', 0.0, 1e-60),
         ('info["t"]', np.array([False]), np.array([True])),

@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -24,6 +25,7 @@ from wae_support.errors import InputError
 
 ROOT = Path(__file__).parents[3]
 PRIVATE = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"} | cluster.PRIVATE
+PRIVATE |= {"RAY_AUTH_TOKEN": secrets.token_hex()}
 # Ray otherwise takes half a minute to give a node up.
 PRIVATE |= {"RAY_health_check_period_ms": "500", "RAY_health_check_initial_delay_ms": "1000"}
 # One switch both keeps Ray on loopback and has `ray start` refuse to join a head. Only the first

@@ -39,7 +39,7 @@ def trained(flags, folder):
         (["--number_of_discrete_actions=2", "--learning_rate=3e-3"], 0.9),
         (["--objective=adversarial", "--learning_rate=3e-3", "--critic_learning_rate=3e-3",
           "--transition_weight=1", "--steady_state_weight=1", "--n_critic=2",
-          "--epsilon_greedy=0.5"], 0.7),
+          "--epsilon_greedy=0.5", "--max_steps=3000", "--cycle_steps=3000"], 0.7),
         (["--objective=variational", "--learning_rate=3e-3", "--annealing_rate=2e-3"], 0.7),
     ],
     ids=["closed_form", "adversarial", "variational"],
