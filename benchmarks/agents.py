@@ -64,11 +64,11 @@ def row(name: str) -> list[str]:
         return "{estimate:.4g} [{lower:.4g}, {upper:.4g}]".format(**entry)
 
     def verdict(entry: dict) -> str:
-        return "{verdict}, [{lower:.2g}, {upper:.2g}]".format(**entry)
+        return "{verdict}, [{lower:.3g}, {upper:.3g}]".format(**entry)
 
     certificate, cost = read("run/certificate.json"), read("cost.json")
     returns, claim = certificate["quantities"], certificate["claims"][0]
-    own = "–" if is_rule(name) else "{return:.4g} ± {error:.2g}".format(**read("evaluation.json"))
+    own = "–" if is_rule(name) else "{return:.4g} ± {error:.3g}".format(**read("evaluation.json"))
     return [
         *(name, own, mean(returns["teacher_return"]), mean(returns["return"])),
         *(verdict(claim["teacher"]), verdict(claim["real"])),

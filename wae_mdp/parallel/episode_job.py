@@ -1,5 +1,7 @@
 """What a process that plays episodes does. Importing this loads no heavy library."""
 
+from __future__ import annotations  # Ray would evaluate them
+
 import contextlib
 import math
 import multiprocessing
