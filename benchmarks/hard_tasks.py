@@ -13,7 +13,7 @@ from benchmarks.timing import measure
 
 WORK = ROOT / "runs/hard_tasks"
 ENDS = '--property=P=? [F "terminated"]'
-# The budget that a quiet machine gets. It is given, since a busy one would get less.
+# The largest default budget. It is given, since a busy machine would get less.
 HOPPER = ["--env_name=Hopper-v4", "--default_budget=4000000", ENDS]
 DOOR_KEY = ["--env_name=PixelDoorKey-v0", "--default_budget=4000000", ENDS]
 DOOR_KEY += ["--import_module=benchmarks.door_key", "--policy_path=benchmarks.door_key:rule"]
@@ -24,9 +24,10 @@ RUNS = {
     "hopper-3-brief": [*HOPPER, "--seed=3", *BRIEF],
     "door-key-1": [*DOOR_KEY, "--seed=1"],
     "door-key-2": [*DOOR_KEY, "--seed=2"],
+    "door-key-8x8": [*DOOR_KEY, '--env_kwargs={"size": 8}', "--seed=1"],
 }
 HEADER = ["run", "return", "teacher's", "share", "terminated", "teacher's", "steps", "bits"]
-HEADER += ["states", "CPU s", "GB"]
+HEADER += ["states", "seconds", "GB"]
 
 
 def make(name: str, hopper: str) -> None:
@@ -51,7 +52,7 @@ def row(name: str) -> list[str]:
         *(f"{part['estimate'] * part['episodes']:.0f} of {part['episodes']}" for part in endings),
         f"{training['training']['step']:,}",
         *(f"{certificate['model'][key]:,}" for key in ("bits", "states")),
-        f"{measured['cpu_seconds']:.0f}",
+        f"{measured['seconds']:.0f}",
         f"{measured['gigabytes']:.1f}",
     ]
 

@@ -49,7 +49,7 @@ def choose(pool: EnvPool, teacher: Policy, settings: RunSettings) -> tuple[int, 
 def planned_steps(settings: RunSettings, length: float) -> float:
     """About the most that a run takes if no budget cuts it, with episodes of this length."""
     training = settings.training
-    episodes = training.eval_episodes * (2 + training.max_steps / training.cycle_steps)
+    episodes = training.eval_episodes * (2 + training.max_steps / training.cycle)
     episodes += 2 * (settings.extraction.episodes(length) + settings.certificate.episodes)
     return episodes * length + training.max_steps * training.transitions_per_step
 

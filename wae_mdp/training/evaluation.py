@@ -44,7 +44,7 @@ class Evaluator:
         length = self.play(task.teacher, PILOT_EPISODES).lengths.mean()
         progress.seconds_a_step = task.seconds_a_step
         on_pilot(length, progress.seconds_a_step)
-        share = EVALUATION_SHARE / (2 + settings.max_steps / settings.cycle_steps)
+        share = EVALUATION_SHARE / (2 + settings.max_steps / settings.cycle)
         count = progress.eval_episodes = task.affordable(settings.eval_episodes, length, share)
         teacher = self.play(task.teacher, count)
         progress.teacher_return = teacher.returns().mean()

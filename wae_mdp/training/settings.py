@@ -5,6 +5,7 @@ import dataclasses
 from wae_support.settings import Checked, setting
 
 BATCH_SIZE, IMAGE_BATCH_SIZE = 256, 32
+CYCLE_STEPS, IMAGE_CYCLE_STEPS = 6000, 3000  # a step on images takes ten times as long
 
 
 def _weight(default: float, doc: str) -> float:
@@ -48,7 +49,12 @@ class ObjectiveSettings(Checked):
 @dataclasses.dataclass(frozen=True)
 class TrainingSettings(Checked):
     max_steps: int = setting(24_000, "Most training steps.", low=1)
-    cycle_steps: int = setting(6000, "Steps between full evaluations of the policy.", low=1)
+    cycle_steps: int | None = setting(
+        None,
+        "Steps between full evaluations of the policy. "
+        f"By default {CYCLE_STEPS}, or {IMAGE_CYCLE_STEPS} with images.",
+        low=1,
+    )
     round_steps: int = setting(1000, "Steps between collections of episodes.", low=1, high=100_000)
     batch_size: int | None = setting(
         None,
@@ -76,6 +82,10 @@ class TrainingSettings(Checked):
         0.003, "As a share of the gap between random play and the teacher.", low=0, high=1
     )
     eval_episodes: int = setting(256, "Episodes of a full evaluation.", low=2, high=100_000)
+
+    @property
+    def cycle(self) -> int:
+        return self.cycle_steps or CYCLE_STEPS
 
     def batch(self, has_images: bool) -> int:
         return self.batch_size or (IMAGE_BATCH_SIZE if has_images else BATCH_SIZE)

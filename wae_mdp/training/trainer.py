@@ -22,7 +22,7 @@ from wae_mdp.training.objectives.base import ExtraLoss
 from wae_mdp.training.progress import Progress
 from wae_mdp.training.replay import FrameReplay, Replay
 from wae_mdp.training.samples import Samples
-from wae_mdp.training.settings import ObjectiveSettings, TrainingSettings
+from wae_mdp.training.settings import IMAGE_CYCLE_STEPS, ObjectiveSettings, TrainingSettings
 from wae_support.errors import InputError
 
 CHECKPOINT_FORMAT = 2
@@ -44,6 +44,8 @@ class Trainer:
         encoder: EncoderBuilder | None = None,
     ) -> None:
         self._model_settings, self._objective_settings, training = settings
+        if images(task.pool.observations) and not training.cycle_steps:
+            training = dataclasses.replace(training, cycle_steps=IMAGE_CYCLE_STEPS)
         self._seed, self._settings, self._task, self._checkpoint = seed, training, task, checkpoint
         self._extra_loss, self._encoder = extra_loss, encoder
         self._build(growths=0)
@@ -94,7 +96,7 @@ class Trainer:
             began = time.monotonic()
             collect(self._task, self.policy.act, self._replay, settings, progress, self._seed)
             losses = self._update()
-            full = progress.step % settings.cycle_steps == 0 or progress.step >= settings.max_steps
+            full = progress.step % settings.cycle == 0 or progress.step >= settings.max_steps
             point = self._evaluate(full) | {"bits": self._model.size}
             progress.seconds += time.monotonic() - began
             point |= {"step": progress.step, "seconds": progress.seconds, "losses": losses}
@@ -130,7 +132,7 @@ class Trainer:
     def _update(self) -> dict[str, float]:
         """The steps of one round, which ends at the end of a cycle at the latest."""
         progress, settings = self.progress, self._settings
-        next_cycle = (progress.step // settings.cycle_steps + 1) * settings.cycle_steps
+        next_cycle = (progress.step // settings.cycle + 1) * settings.cycle
         end = min(progress.step + settings.round_steps, next_cycle, settings.max_steps)
         period = self._objective.steps_per_update
         batch_bytes = self._objective.batch_size * sum(

@@ -51,7 +51,7 @@ class ClosedForm(ModelObjective):
         return PRIORITY_EXPONENT, 0.0
 
     def _cycle(self, step: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        length = float(min(self.training.cycle_steps, self.training.max_steps))
+        length = float(min(self.training.cycle, self.training.max_steps))
         return step // length, step % length / length
 
     def _terms(self, batch: Samples, step: tf.Tensor, seed: tf.Tensor) -> tuple[Terms, Encoded]:
