@@ -13,9 +13,8 @@ from benchmarks.timing import measure
 
 WORK = ROOT / "runs/hard_tasks"
 ENDS = '--property=P=? [F "terminated"]'
-# The largest default budget. It is given, since a busy machine would get less.
-HOPPER = ["--env_name=Hopper-v4", "--default_budget=4000000", ENDS]
-DOOR_KEY = ["--env_name=PixelDoorKey-v0", "--default_budget=4000000", ENDS]
+HOPPER = ["--env_name=Hopper-v4", ENDS]
+DOOR_KEY = ["--env_name=PixelDoorKey-v0", ENDS]
 DOOR_KEY += ["--import_module=benchmarks.door_key", "--policy_path=benchmarks.door_key:rule"]
 BRIEF = ["--fit_episodes=30", "--episodes=200"]  # these leave the trained policy as it is
 RUNS = {
@@ -23,7 +22,6 @@ RUNS = {
     "hopper-2-brief": [*HOPPER, "--seed=2", *BRIEF],
     "hopper-3-brief": [*HOPPER, "--seed=3", *BRIEF],
     "door-key-1": [*DOOR_KEY, "--seed=1"],
-    "door-key-2": [*DOOR_KEY, "--seed=2"],
     "door-key-8x8": [*DOOR_KEY, '--env_kwargs={"size": 8}', "--seed=1"],
 }
 HEADER = ["run", "return", "teacher's", "share", "terminated", "teacher's", "steps", "bits"]

@@ -90,7 +90,7 @@ def main(folder: Path, flags: list[str]) -> None:
         return {"step": step, "cpu_seconds": time.process_time(), **losses}
 
     def on_round(point: dict) -> None:
-        if (step := point["step"]) % training.cycle_steps == 0 or progress.done:
+        if (step := point["step"]) % training.cycle == 0 or progress.done:
             curve.append(measure(step, FINAL_EPISODES if progress.done else EPISODES))
             print(json.dumps(curve[-1] | {"losses": point["losses"]}), flush=True)
             write_json(path, result)

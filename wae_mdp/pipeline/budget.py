@@ -13,8 +13,8 @@ from wae_mdp.pipeline.settings import RunSettings
 
 MAX_STEPS, SINGLE_INSTANCE_STEPS, MIN_STEPS = 4_000_000, 150_000, 1000
 MAX_OBSERVED_NUMBERS, MAX_OBSERVED_BYTES = 2e8, 4e9  # so that a run fits in memory: floats, frames
-# Of playing. A run that needs no more than the second is not cut.
-SECONDS, TOLERATED_SECONDS = 420, 600
+# Of playing; training adds up to four minutes. A run that needs no more than the second is not cut.
+SECONDS, TOLERATED_SECONDS = 360, 420
 SHORT_EPISODE = 5  # steps
 # There are enough instances once a step of all takes the first, or making them takes the second.
 SECONDS_A_CALL, SECONDS_OF_MAKING, MIN_INSTANCES = 0.05, 20, 4

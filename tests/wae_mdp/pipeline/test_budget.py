@@ -53,16 +53,16 @@ def chosen(monkeypatch, tmp_path):
     ("seconds", "expected"),
     [
         ({"step": 1e-5}, (4_000_000, 256)),
-        ({"step": 1e-3}, (4_000_000, 256)),  # its short episodes need far fewer steps
-        ({"step": 0.01}, (42_000, 4)),
-        ({"teacher": 0.01}, (42_000, 4)),
-        ({"step": 0.002, "reset": 0.04}, (100_000, 16)),
+        ({"step": 7e-4}, (4_000_000, 256)),  # its short episodes need far fewer steps
+        ({"step": 0.01}, (36_000, 4)),
+        ({"teacher": 0.01}, (36_000, 4)),
+        ({"step": 0.002, "reset": 0.04}, (90_000, 16)),
         ({"making": 1}, (4_000_000, 16)),
-        ({"step": 0.01, "num_envs": 64}, (42_000, 64)),
+        ({"step": 0.01, "num_envs": 64}, (36_000, 64)),
         ({"num_envs": 1}, (150_000, 1)),
     ],
 )
-def test_a_default_run_plays_for_seven_minutes_at_most(chosen, seconds, expected):
+def test_a_default_run_is_cut_to_six_minutes_of_play(chosen, seconds, expected):
     assert chosen(**seconds) == pytest.approx(expected, rel=0.06)
 
 
