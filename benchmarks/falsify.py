@@ -2,7 +2,7 @@
 
     PYTHONPATH=FOLDER python -m benchmarks.falsify [CASE ...]
 
-FOLDER holds known_tasks.py. It registers Queues-v0, Ridge-v0 and Braking-v0, lists their teachers
+FOLDER holds known_tasks.py. It registers Queues-v0 and Braking-v0, lists their teachers
 in `TASKS`, and gives each environment a method `exact`, which only this script calls. Figures that
 are already in runs/falsify are kept.
 """
@@ -35,7 +35,6 @@ CASES = {
     "queues-20": Case("Queues-v0", {"buffer": 20}, 2_000_000, 5, certify.main),
     "queues-28": Case("Queues-v0", {"buffer": 28}, 2_000_000, 5),
     "braking": Case("Braking-v0", {}, 3_000_000, 5),
-    "ridge": Case("Ridge-v0", {"gust": 0.02, "width": 7}, 200_000, 5, certify.main),
     "repeats": Case("Queues-v0", {"buffer": 8}, 8000, 200, certify.main, horizon=20),
 }
 WORK = ROOT / "runs/falsify"
