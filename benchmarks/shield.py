@@ -27,13 +27,6 @@ TASKS = {
         "reward == -100",
         0.015,
     ),
-    "Docking": (
-        [1],
-        "FastDocking-v0",
-        ["--import_module=examples.docking", "--policy_path=examples.docking:pilot"],
-        'info["crash"]',
-        0.003,
-    ),
 }
 HEADER = ["task", "seed", "limit", "failure", "certified", "return", "overridden", "steps"]
 HEADER += ["CPU, s", "exit status"]
