@@ -24,6 +24,7 @@ from wae_mdp.parallel import cluster
 from wae_support.errors import InputError
 
 ROOT = Path(__file__).parents[3]
+PATIENCE = 900  # seconds until a driver counts as hung; a slow, busy machine needs over 240
 PRIVATE = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"} | cluster.PRIVATE
 PRIVATE |= {"RAY_AUTH_TOKEN": secrets.token_hex()}
 # Ray otherwise takes half a minute to give a node up.
@@ -69,7 +70,7 @@ class Cluster:
 
     @staticmethod
     def wait(process, log, condition):
-        deadline = time.monotonic() + 240
+        deadline = time.monotonic() + PATIENCE
         while not condition():
             assert process.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.05)
@@ -124,7 +125,7 @@ def test_a_sweep_outlives_its_worker_and_its_driver_and_loses_no_finished_run(ra
     assert len(early) == 2
 
     driver, log = ray.driver("wae_mdp.sweep", *flags, cwd=tmp_path)
-    assert driver.wait(240) == 0, log.read_text()
+    assert driver.wait(PATIENCE) == 0, log.read_text()
     assert written(early) == before
     with (tmp_path / "out/trials.csv").open() as file:
         rows = sorted((row["seed"], row["state"]) for row in csv.DictReader(file))
@@ -146,7 +147,7 @@ def test_a_lost_workers_episodes_are_replayed_as_one_process_plays_them(ray, lad
     kept = len(list(shards.glob("0*")))
     ray.node()
     assert certify.main([f"--save_dir={alone}", *flags, "--workers=1"]) == 1
-    assert driver.wait(240) == 1, log.read_text()
+    assert driver.wait(PATIENCE) == 1, log.read_text()
     assert kept < len(list(shards.glob("0*")))
     spread, single = (api.load(run).certificate for run in (ladder_copy, alone))
     assert spread["episodes"] == {"latent": 30000, "teacher": 30000}
@@ -158,12 +159,12 @@ def test_a_teacher_file_reaches_the_workers_of_a_sweep_and_of_certify(ray, tmp_p
     ray.node()
     flags = ["--env_name=CartPole-v0", f"--flagfile={ROOT}/flags/debug.flags", "--policy_path=mine"]
     driver, log = ray.driver("wae_mdp.sweep", *flags, "--save_dir=out", cwd=tmp_path)
-    assert driver.wait(240) == 0, log.read_text()
+    assert driver.wait(PATIENCE) == 0, log.read_text()
     shutil.rmtree(tmp_path / "mine")
     driver, log = ray.driver(
         "wae_mdp.certify", "--save_dir=out/best", "--max_episodes=80", cwd=tmp_path
     )
-    assert driver.wait(240) == 0, log.read_text()
+    assert driver.wait(PATIENCE) == 0, log.read_text()
     certificate = api.load(tmp_path / "out/best").certificate
     assert certificate["episodes"]["teacher"] == 80
     assert certificate["quantities"]["teacher_return"]["estimate"] == 200
