@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,8 @@ from wae_support.quiet import import_quietly
 
 # Tests run side by side: spinning threads waste their time, and a niced Ray worker gets none.
 os.environ |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "RAY_worker_niceness": "0"}
+# A background job ignores Ctrl-C, and so would every command that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 import_quietly("tensorflow", "gym", "tf_agents")
 
 ROOT = Path(__file__).parents[1]
