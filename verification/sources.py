@@ -73,6 +73,7 @@ def load_input(
     if run:
         evidence = Evidence.of(run)
         properties = _read_each(given, lambda text: parse(text, evidence.label_names))
+        import_quietly("tensorflow")  # for its models
         return ModelInput(properties, evidence=evidence, deployed=deployed)
     model = load_model(name)
     return ModelInput(_read_each(given, lambda text: parse_for(model, text)), model)

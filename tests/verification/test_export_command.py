@@ -77,3 +77,9 @@ def test_nothing_is_written_into_the_entries_of_a_run():
         with pytest.raises(InputError, match="a part of the run"):
             check_output(Path(name), [], overwrite=True)
     assert run("--output=run/o.drn") == 0
+
+
+def test_a_run_is_exported_without_a_librarys_noise(python, ladder_run, tmp_path):
+    flags = f"--model={ladder_run}", f"--output={tmp_path / 'quiet.dot'}"
+    done = python("-m", "verification.export", *flags)
+    assert (done.returncode, done.stderr) == (0, "")
